@@ -1,0 +1,32 @@
+//! Warpwatch's vocabulary, shared by the agent, the server and the command line. No I/O.
+//!
+//! - [`Frame`], [`Stacks`] and [`Profile`] hold what was measured, and [`ProfileType`] its unit.
+//! - [`Labels`] say where it was measured.
+//! - [`FrameId`], [`StackId`] and [`SeriesId`] are the content hashes under which it is stored.
+//! - [`Batch`] is what an agent ships, and [`wire`] the protocol that carries it.
+//!
+//! ```
+//! use warpwatch_profile::{Frame, Profile, ProfileType, Weight};
+//!
+//! let mut profile = Profile::new(ProfileType::GpuLaunches);
+//! let stack = [Frame::python("step", "/app/train.py", 42), Frame::gpu("saxpy<float>")];
+//! profile.add(&stack, Weight { value: 300, observations: 3 });
+//! assert_eq!(profile.total().value, 300);
+//! ```
+
+mod batch;
+mod frame;
+mod id;
+mod labels;
+mod profile;
+mod profile_type;
+mod stacks;
+pub mod wire;
+
+pub use batch::{Batch, BatchError, Samples, Series};
+pub use frame::{Frame, FrameKind};
+pub use id::{FrameId, SeriesId, StackId};
+pub use labels::{LabelError, Labels};
+pub use profile::{Profile, Weight};
+pub use profile_type::{ProfileType, Unit, UnknownProfileType};
+pub use stacks::{FrameIndex, Node, Stacks};

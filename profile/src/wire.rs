@@ -1,0 +1,16 @@
+//! The agent protocol, generated from `proto/warpwatch/v1`.
+
+#![allow(
+    missing_docs,
+    clippy::pedantic,
+    clippy::allow_attributes_without_reason,
+    reason = "generated code"
+)]
+
+include!(concat!(env!("OUT_DIR"), "/warpwatch.v1.rs"));
+
+/// The newest protocol that this build speaks.
+pub const PROTOCOL: u32 = 1;
+
+/// The largest gRPC message that either side sends or accepts.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
