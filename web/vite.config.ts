@@ -1,0 +1,22 @@
+import { defineConfig } from "vite";
+import { singleFileReport } from "./bundle/single-file-report.ts";
+
+const site = defineConfig({
+  root: "ui",
+  build: { outDir: "../dist/site", emptyOutDir: true, modulePreload: false, reportCompressedSize: false },
+  server: { proxy: { "/api": process.env.WARPWATCH_SERVER ?? "http://127.0.0.1:7410" } },
+});
+
+const report = defineConfig({
+  root: "ui",
+  plugins: [singleFileReport()],
+  build: {
+    outDir: "../dist/report",
+    emptyOutDir: true,
+    cssCodeSplit: false,
+    reportCompressedSize: false,
+    rolldownOptions: { input: "ui/report.tsx", output: { format: "iife" } },
+  },
+});
+
+export default defineConfig(({ mode }) => (mode === "report" ? report : site));
