@@ -1,0 +1,84 @@
+// Modules and libraries. An image is PTX text, of which only the `.entry NAME` parts are read.
+#include <string.h>
+
+#include "driver.h"
+
+static CUresult load(void *out, const char *ptx, enum kind kind) {
+    static const char directive[] = ".entry ";
+    if (!out || !ptx) return CUDA_ERROR_INVALID_VALUE;
+    if (!strstr(ptx, directive)) return CUDA_ERROR_INVALID_IMAGE;
+
+    struct handle *image = handle_create(kind, NULL, NULL);
+    while ((ptx = strstr(ptx, directive))) {
+        ptx += strlen(directive);
+        // The characters of a PTX identifier. None needs escaping in JSON.
+        size_t length = strspn(ptx, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_$");
+        struct counter *counter = counter_named(ptx, length);
+        struct handle *parent = kind == LIBRARY ? handle_create(KERNEL, image, counter) : image;
+        handle_create(FUNCTION, parent, counter);
+    }
+    memcpy(out, &image, sizeof image);
+    return CUDA_SUCCESS;
+}
+
+static CUresult look_up(void *out, const void *opaque, enum kind kind, const char *name) {
+    const struct handle *image = opaque;
+    TRY(check_handle(image, kind));
+    if (!out || !name) return CUDA_ERROR_INVALID_VALUE;
+    for (struct handle *entry = image->children; entry; entry = entry->next) {
+        if (strcmp(entry->counter->name, name) == 0) {
+            memcpy(out, &entry, sizeof entry);
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+static CUresult unload(void *image, enum kind kind) {
+    TRY(check_handle(image, kind));
+    handle_destroy(image);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    TRY(check_current_context());
+    return load(module, image, MODULE);
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+    TRY(check_current_context());
+    return unload(module, MODULE);
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    TRY(check_current_context());
+    return look_up(function, module, MODULE, name);
+}
+
+// A library belongs to no context, so only cuKernelGetFunction needs one.
+CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options,
+                           void **jit_values, unsigned jit_count, CUlibraryOption *options,
+                           void **values, unsigned count) {
+    TRY(check_initialized());
+    if (jit_count && !(jit_options && jit_values)) return CUDA_ERROR_INVALID_VALUE;
+    if (count && !(options && values)) return CUDA_ERROR_INVALID_VALUE;
+    return load(library, image, LIBRARY);
+}
+
+CUresult cuLibraryUnload(CUlibrary library) {
+    TRY(check_initialized());
+    return unload(library, LIBRARY);
+}
+
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
+    TRY(check_initialized());
+    return look_up(kernel, library, LIBRARY, name);
+}
+
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
+    TRY(check_current_context());
+    TRY(check_handle(kernel, KERNEL));
+    if (!function) return CUDA_ERROR_INVALID_VALUE;
+    *function = (CUfunction)((struct handle *)kernel)->children;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,54 @@
+//! What Warpwatch's tests run against. Only ever a dev-dependency.
+//!
+//! - [`Tool`] finds outside programs, and [`require!`] skips or fails a test that lacks one.
+//! - [`workload`] names a program to profile, and [`Driven`] steps it through its work.
+//! - [`simulated_libcuda`], [`compile_c`] and [`compile_cuda`] build native code on demand.
+//!
+//! Everything here panics on failure, since the caller is a test.
+//!
+//! ```no_run
+//! use std::process::Command;
+//! use warpwatch_testbed::{Driven, Tool, require, simulated_libcuda, workload};
+//!
+//! let python = require!(Tool::Python("3.12"));
+//! let mut job = Driven::start(
+//!     Command::new(python)
+//!         .arg(workload("simulated_training.py"))
+//!         .args(["--wait", "--steps", "10", "--libcuda"])
+//!         .arg(simulated_libcuda()),
+//! );
+//! // Attach a profiler to `job.pid()` here.
+//! let ground_truth = job.run();
+//! job.finish();
+//! ```
+
+#![expect(clippy::missing_panics_doc, reason = "a panic is how a test fails")]
+
+mod compile;
+mod driven;
+mod skip;
+mod tool;
+
+use std::path::{Path, PathBuf};
+
+pub use compile::{Runtime, compile_c, compile_cuda, simulated_libcuda};
+pub use driven::Driven;
+pub use skip::is_root;
+#[doc(hidden)]
+pub use skip::skip;
+pub use tool::Tool;
+
+/// The environment variable that names the file to which the simulated driver writes
+/// `{"launches": {KERNEL: COUNT}}` when its process exits.
+pub const TRUTH_FILE_VARIABLE: &str = "SIMULATED_GPU_TRUTH";
+
+/// The path of a file in `testbed/workloads`.
+pub fn workload(name: &str) -> PathBuf {
+    let path = testbed_dir().join("workloads").join(name);
+    assert!(path.exists(), "there is no workload {}", path.display());
+    path
+}
+
+fn testbed_dir() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
