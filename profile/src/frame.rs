@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// [`FrameId`]: crate::FrameId
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[repr(u8)]
 pub enum FrameKind {

@@ -1,9 +1,11 @@
 //! Warpwatch's vocabulary, shared by the agent, the server and the command line. No I/O.
 //!
 //! - [`Frame`], [`Stacks`] and [`Profile`] hold what was measured, and [`ProfileType`] its unit.
-//! - [`Labels`] say where it was measured.
+//! - [`Labels`] say where it was measured. A [`Selector`] and a [`time::Range`] pick what to read.
 //! - [`FrameId`], [`StackId`] and [`SeriesId`] are the content hashes under which it is stored.
 //! - [`Batch`] is what an agent ships, and [`wire`] the protocol that carries it.
+//! - [`folded`] and [`pprof`] are file formats, which [`import`] tells apart.
+//! - [`flame`] is the tree that the UI draws.
 //!
 //! ```
 //! use warpwatch_profile::{Frame, Profile, ProfileType, Weight};
@@ -15,12 +17,18 @@
 //! ```
 
 mod batch;
+pub mod flame;
+pub mod folded;
 mod frame;
 mod id;
+pub mod import;
 mod labels;
+pub mod pprof;
 mod profile;
 mod profile_type;
+mod selector;
 mod stacks;
+pub mod time;
 pub mod wire;
 
 pub use batch::{Batch, BatchError, Samples, Series};
@@ -29,4 +37,5 @@ pub use id::{FrameId, SeriesId, StackId};
 pub use labels::{LabelError, Labels};
 pub use profile::{Profile, Weight};
 pub use profile_type::{ProfileType, Unit, UnknownProfileType};
+pub use selector::{Matcher, Operator, Selector, SelectorError};
 pub use stacks::{FrameIndex, Node, Stacks};
