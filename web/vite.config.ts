@@ -3,7 +3,14 @@ import { singleFileReport } from "./bundle/single-file-report.ts";
 
 const site = defineConfig({
   root: "ui",
-  build: { outDir: "../dist/site", emptyOutDir: true, modulePreload: false, reportCompressedSize: false },
+  build: {
+    outDir: "../dist/site",
+    emptyOutDir: true,
+    modulePreload: false,
+    reportCompressedSize: false,
+    // React Query's "use client" lines matter only to frameworks that render on a server.
+    rolldownOptions: { checks: { moduleLevelDirective: false } },
+  },
   server: { proxy: { "/api": process.env.WARPWATCH_SERVER ?? "http://127.0.0.1:7410" } },
 });
 

@@ -1,0 +1,103 @@
+// Every frame with its sums over the whole profile. It is also the flame graph's text alternative.
+
+import { Fragment, useMemo, useState } from "react";
+import type { Frame, Unit } from "../api/types.ts";
+import { shortName, shortPlace } from "../format/names.ts";
+import { formatAmount, formatCount, formatShare, plural } from "../format/units.ts";
+import { FEW_OBSERVATIONS } from "./Figures.tsx";
+import { KINDS } from "./kinds.ts";
+import { parseOrder, sortAfterClick, sortTotals, type Column } from "./sort.ts";
+import { totalsByFrame } from "./totals.ts";
+import type { Node, Tree } from "./tree.ts";
+
+const FIRST_ROWS = 100;
+
+interface Props {
+  tree: Tree;
+  unit: Unit;
+  sort: string;
+  matches: Set<Frame> | undefined;
+  selected: Frame;
+  onSort: (sort: string) => void;
+  onSelect: (node: Node) => void;
+}
+
+/** Lets a long name wrap between its parts, and not in the middle of a word. */
+function breakable(name: string) {
+  return name.split(/(?<=::|[<.(])/).map((part, index) => (
+    <Fragment key={index}>
+      {part}
+      <wbr />
+    </Fragment>
+  ));
+}
+
+export function TopTable({ tree, unit, sort, matches, selected, onSort, onSelect }: Props) {
+  const [limit, setLimit] = useState(FIRST_ROWS);
+  const totals = useMemo(() => [...totalsByFrame(tree).values()], [tree]);
+  const sorted = useMemo(() => sortTotals(totals, parseOrder(sort)), [totals, sort]);
+  const rows = useMemo(() => sorted.filter(({ frame }) => matches?.has(frame) ?? true), [sorted, matches]);
+
+  const order = parseOrder(sort);
+  const heading = (column: Column, label: string, meaning: string) => {
+    const ascending = (column === "name") !== order.reversed;
+    const direction = ascending ? "ascending" : "descending";
+    return (
+      <th scope="col" className={column} aria-sort={column === order.column ? direction : undefined}>
+        <button title={meaning} onClick={() => onSort(sortAfterClick(order, column))}>
+          {label}
+        </button>
+      </th>
+    );
+  };
+  const cell = (value: number) => (
+    <td>
+      <span className="share">{formatShare(value, tree.root.total)}</span>{" "}
+      <span className="amount muted">{formatAmount(value, unit)}</span>
+      <span className="bar" style={{ scale: `${value / tree.root.total} 1` }} />
+    </td>
+  );
+
+  return (
+    <div className="top">
+      <table aria-label="Top frames">
+        <thead>
+          <tr>
+            {heading("name", "Frame", "Sort by name")}
+            {heading("self", "Self", "In the frame itself")}
+            {heading("total", "Total", "In the frame and all that it calls")}
+          </tr>
+        </thead>
+        <tbody>
+          {rows.slice(0, limit).map(({ frame, self, total, observations, largest }) => (
+            <tr
+              key={largest.index}
+              className={observations < FEW_OBSERVATIONS ? "few" : undefined}
+              aria-current={frame === selected || undefined}
+              title={plural(observations, "observation")}
+              onClick={() => onSelect(largest)}
+            >
+              <th scope="row">
+                <button title={frame.text}>
+                  <span className={`swatch ${frame.kind}`} role="img" aria-label={KINDS.get(frame.kind)} />
+                  <span className="frame-name">{breakable(shortName(frame))}</span>{" "}
+                  <span className="frame-place muted">{shortPlace(frame) || KINDS.get(frame.kind)}</span>
+                </button>
+              </th>
+              {cell(self)}
+              {cell(total)}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      {rows.length === 0 && <p className="muted">No frame’s name or file holds that text.</p>}
+      {rows.length > limit && (
+        <p>
+          <button className="small" onClick={() => setLimit(limit * 4)}>
+            Show more of {formatCount(rows.length)} frames
+          </button>
+        </p>
+      )}
+    </div>
+  );
+}
