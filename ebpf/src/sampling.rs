@@ -1,0 +1,158 @@
+//! Which launches and waits carry a stack, and how much each stack then stands for.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Picks launches at random gaps that widen as a process launches faster.
+///
+/// A fixed stride would lock onto a model's repeating launch order. The mean gap is the launches
+/// of the last [`Self::MEMORY_MILLIS`] divided by the resolution, so at any steady rate about
+/// `resolution` stacks are taken in that time, and a slow process has every launch taken.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct LaunchSampler {
+    /// Launches since the last stack.
+    pending: u64,
+    /// The value of `pending` at which the next stack is due.
+    gap: u64,
+    /// Launches of late, fading with time.
+    recent: u64,
+    /// When `recent` was last faded.
+    faded_millis: u64,
+    /// Until when the early stacks taken so far have used up their allowance.
+    early_until_millis: u64,
+}
+
+impl LaunchSampler {
+    /// How long it takes for a burst of launches to be forgotten.
+    pub const MEMORY_MILLIS: u64 = 10_000;
+    /// A gap that has lasted this long was drawn for a higher rate, and is drawn again.
+    const STALE_MILLIS: u64 = 1000;
+
+    /// Counts one launch. If a stack is due, returns the launches that it would stand for;
+    /// it stays due until [`Self::restart`] is called.
+    #[inline(always)]
+    pub fn launch(&mut self, now_millis: u64, resolution: u64, random: impl FnOnce() -> u32) -> Option<u64> {
+        if now_millis.wrapping_sub(self.faded_millis) > Self::STALE_MILLIS {
+            self.restart(now_millis, resolution, random());
+        }
+        self.pending += 1;
+        (self.pending >= self.gap).then_some(self.pending)
+    }
+
+    /// Whether there is room for a stack that [`is_early_launch`] asks for: 2,000 at once, as
+    /// when a model first runs, and then 20 a second.
+    #[inline(always)]
+    pub fn spend_early(&mut self, now_millis: u64) -> bool {
+        const MILLIS_EACH: u64 = 50;
+        let until = self.early_until_millis.max(now_millis) + MILLIS_EACH;
+        let allowed = until <= now_millis + 2000 * MILLIS_EACH;
+        if allowed {
+            self.early_until_millis = until;
+        }
+        allowed
+    }
+
+    /// Starts the next gap.
+    #[inline(always)]
+    pub fn restart(&mut self, now_millis: u64, resolution: u64, random: u32) {
+        let kept = Self::MEMORY_MILLIS.saturating_sub(now_millis.wrapping_sub(self.faded_millis));
+        self.recent = self.recent.wrapping_mul(kept) / Self::MEMORY_MILLIS + self.pending;
+        self.faded_millis = now_millis;
+        self.pending = 0;
+        let spread = self.recent.checked_div(resolution).unwrap_or(0).wrapping_mul(2) | 1;
+        self.gap = 1 + u64::from(random) % spread;
+    }
+}
+
+/// Whether a kernel's `count`th launch carries a stack besides those that [`LaunchSampler`] picks.
+///
+/// The first always does, and later ones ever more rarely, so that a rare kernel has a caller too.
+#[inline(always)]
+pub fn is_early_launch(count: u64, random: u32) -> bool {
+    u64::from(random).checked_rem(count) == Some(0)
+}
+
+/// Picks waits in proportion to their length, as a timer picks CPU time.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitSampler {
+    /// Blocked time left until the next stack, in 2^-32 of a period, since the period can change.
+    left: u64,
+}
+
+impl WaitSampler {
+    /// A sampler that starts at a random point of its period.
+    #[inline(always)]
+    pub fn new(random: u32) -> Self {
+        Self { left: u64::from(random) }
+    }
+
+    /// Counts a wait. If it carries a stack, returns the time that the stack stands for.
+    #[inline(always)]
+    pub fn wait(&mut self, nanos: u64, period_nanos: u64) -> Option<u64> {
+        if nanos >= period_nanos {
+            return Some(nanos);
+        }
+        let share = (nanos << 24).checked_div(period_nanos)? << 8;
+        let due = share > self.left;
+        self.left = self.left.wrapping_sub(share) & u64::from(u32::MAX);
+        due.then_some(period_nanos)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the weight given to launches that `marked` picks, the total weight, and the stacks.
+    fn run(launches: u64, per_milli: u64, marked: impl Fn(u64) -> bool) -> (u64, u64, u64) {
+        let (mut sampler, mut random) = (LaunchSampler::zeroed(), fastrand::Rng::with_seed(3));
+        let (mut of_marked, mut total, mut stacks) = (0, 0, 0);
+        for index in 0..launches {
+            let now = index / per_milli;
+            if let Some(weight) = sampler.launch(now, 512, || random.u32(..)) {
+                sampler.restart(now, 512, random.u32(..));
+                of_marked += if marked(index) { weight } else { 0 };
+                total += weight;
+                stacks += 1;
+            }
+        }
+        (of_marked, total, stacks)
+    }
+
+    #[test]
+    fn a_few_launches_are_all_taken() {
+        assert_eq!(run(400, 100, |index| index < 100), (100, 400, 400));
+    }
+
+    #[test]
+    fn a_repeating_launch_order_is_not_locked_onto() {
+        for period in [2, 4, 5, 16] {
+            let (marked, total, _) = run(6_000_000, 20, |index| index % period == 0);
+            assert!((marked * 1000 / total).abs_diff(1000 / period) < 15, "{period}: {marked} of {total}");
+        }
+    }
+
+    #[test]
+    fn stacks_stay_bounded_at_any_rate() {
+        for per_milli in [1, 30, 300] {
+            let (_, _, stacks) = run(per_milli * 120_000, per_milli, |_| false);
+            // 512 in each of twelve 10 s spans, and those of the first seconds.
+            assert!((6000..11_000).contains(&stacks), "{per_milli}: {stacks}");
+        }
+    }
+
+    #[test]
+    fn waits_of_mixed_lengths_keep_their_shares() {
+        let (mut sampler, mut random) = (WaitSampler::new(7), fastrand::Rng::with_seed(4));
+        let lengths = [20_000, 3_000_000, 90_000_000];
+        let (mut truth, mut estimate) = ([0; 3], [0; 3]);
+        for _ in 0..4_000_000 {
+            let which = [0, 1, 2][usize::from(random.u8(..) == 0) + usize::from(random.u16(..) < 2000)];
+            truth[which] += lengths[which];
+            estimate[which] += sampler.wait(lengths[which], 52_000_000).unwrap_or(0);
+        }
+        assert_eq!(estimate[2], truth[2]);
+        assert!((0..2).all(|at| estimate[at].abs_diff(truth[at]) < truth[at] / 20), "{estimate:?} {truth:?}");
+    }
+}
