@@ -1,0 +1,102 @@
+//! The maps that the agent shares with the probes.
+
+use aya::Ebpf;
+use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray};
+use bytemuck::{Pod, Zeroable};
+use warpwatch_ebpf::state::{Image, LaunchKey, Loss, Process, Settings, Thread};
+
+const ONLY_IF_ABSENT: u64 = 1;
+
+/// Lets aya copy a type of the shared crate, which knows nothing of aya.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: both traits promise the same: no padding, and any bytes are valid.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+pub fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M, MapError> {
+    ebpf.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.to_owned() })?.try_into()
+}
+
+pub struct Maps {
+    processes: HashMap<MapData, u32, Plain<Process>>,
+    settings: HashMap<MapData, Plain<Image>, Plain<Settings>>,
+    threads: HashMap<MapData, u64, Plain<Thread>>,
+    launches: HashMap<MapData, Plain<LaunchKey>, u64>,
+    losses: PerCpuArray<MapData, u64>,
+    last_image: u64,
+}
+
+impl Maps {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self, MapError> {
+        Ok(Self {
+            processes: take(ebpf, "PROCESSES")?,
+            settings: take(ebpf, "SETTINGS")?,
+            threads: take(ebpf, "THREADS")?,
+            launches: take(ebpf, "LAUNCHES")?,
+            losses: take(ebpf, "LOSSES")?,
+            last_image: Image::FIRST_OF_AGENT,
+        })
+    }
+
+    /// Starts watching a process. Returns `None` if it is watched already, or there is no room.
+    pub fn watch(&mut self, pid: u32) -> Option<Image> {
+        self.last_image += 1;
+        let process = Process { image: Image(self.last_image), ..Process::zeroed() };
+        self.processes.insert(pid, Plain(process), ONLY_IF_ABSENT).ok().map(|()| process.image)
+    }
+
+    pub fn unwatch(&mut self, pid: u32) {
+        self.processes.remove(&pid).ok();
+    }
+
+    /// What a watched process is running now, which may be newer than the records read so far.
+    pub fn image(&self, pid: u32) -> Option<Image> {
+        self.processes.get(&pid, 0).ok().map(|process| process.0.image)
+    }
+
+    /// Every watched process. One that is added or removed meanwhile may be missed or repeated.
+    pub fn watched(&self) -> Vec<(u32, Image)> {
+        self.processes.iter().flatten().map(|(pid, process)| (pid, process.0.image)).collect()
+    }
+
+    /// Says whether there was room.
+    pub fn configure(&mut self, image: Image, settings: Settings) -> bool {
+        self.settings.insert(Plain(image), Plain(settings), 0).is_ok()
+    }
+
+    pub fn unconfigure(&mut self, image: Image) {
+        self.settings.remove(&Plain(image)).ok();
+    }
+
+    /// Makes sure that an image's launches are counted even when the map is full.
+    pub fn reserve_overflow(&mut self, image: Image) {
+        let key = LaunchKey { image, handle: LaunchKey::OVERFLOW };
+        self.launches.insert(Plain(key), 0, ONLY_IF_ABSENT).ok();
+    }
+
+    /// Each kernel's launches since its process was first probed.
+    pub fn launches(&self) -> Vec<(LaunchKey, u64)> {
+        self.launches.iter().flatten().map(|(key, count)| (key.0, count)).collect()
+    }
+
+    pub fn forget_launches(&mut self, key: LaunchKey) {
+        self.launches.remove(&Plain(key)).ok();
+    }
+
+    /// The entries in use in each map.
+    pub fn entries(&self) -> Vec<(&'static str, usize)> {
+        vec![
+            ("processes", self.processes.keys().count()),
+            ("settings", self.settings.keys().count()),
+            ("threads", self.threads.keys().count()),
+            ("launches", self.launches.keys().count()),
+        ]
+    }
+
+    /// How often the probes have lost something since they were loaded.
+    pub fn losses(&self, loss: Loss) -> u64 {
+        self.losses.get(&(loss as u32), 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+    }
+}

@@ -1,0 +1,180 @@
+//! `uprobe_multi` links (Linux 6.6), which aya 0.14 lacks.
+//!
+//! One such link holds all of a library's probes for one process, and goes in and out in a
+//! fraction of the time of a perf event for each. Its program must be loaded for the purpose, so
+//! the object is relocated a second time against the maps that aya has made.
+
+use std::collections::HashSet;
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use aya::Ebpf;
+use aya::maps::Map;
+use aya_obj::Object;
+use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
+use bytemuck::{Pod, Zeroable};
+
+const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const ON_RETURN: u32 = 1;
+
+/// The start of `bpf_attr` for `BPF_BTF_LOAD`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct BtfLoad {
+    btf: u64,
+    log: u64,
+    btf_size: u32,
+    log_size: u32,
+}
+
+/// The start of `bpf_attr` for `BPF_PROG_LOAD`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct ProgramLoad {
+    program_type: u32,
+    instruction_count: u32,
+    instructions: u64,
+    license: u64,
+    log_and_flags: [u64; 3],
+    name: [u8; 16],
+    interface: u32,
+    attach_type: u32,
+    btf: i32,
+    function_size: u32,
+    functions: u64,
+    function_count: u32,
+    line_size: u32,
+}
+
+/// `bpf_attr` for `BPF_LINK_CREATE` of this kind of link.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct LinkCreate {
+    program: i32,
+    target: u32,
+    attach_type: u32,
+    link_flags: u32,
+    path: u64,
+    offsets: u64,
+    reference_counters: u64,
+    cookies: u64,
+    count: u32,
+    flags: u32,
+    pid: u32,
+    padding: u32,
+}
+
+/// Runs a `bpf` command that returns a descriptor.
+///
+/// # Safety
+/// Each address in `attributes` must be that of as much live memory as the command reads.
+unsafe fn bpf<A: Pod>(command: bpf_cmd, mut attributes: A) -> io::Result<OwnedFd> {
+    // SAFETY: the size is that of the attributes, and the caller answers for what they point to.
+    let result = unsafe {
+        libc::syscall(libc::SYS_bpf, command as u32, &raw mut attributes, size_of::<A>())
+    };
+    match i32::try_from(result) {
+        // SAFETY: the kernel has just opened this descriptor for us.
+        Ok(descriptor @ 0..) => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn length<T>(items: &[T]) -> io::Result<u32> {
+    u32::try_from(items.len()).map_err(io::Error::other)
+}
+
+fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
+    match map {
+        Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::RingBuf(data) => {
+            Some(data.fd().as_fd())
+        }
+        _ => None,
+    }
+}
+
+/// The probes, relocated and ready to load.
+pub struct Loader {
+    object: Object,
+    btf: OwnedFd,
+}
+
+impl Loader {
+    pub fn new(ebpf: &Ebpf) -> io::Result<Self> {
+        let mut object = Object::parse(warpwatch_ebpf::OBJECT).map_err(io::Error::other)?;
+        let features = aya::features().btf().ok_or(io::ErrorKind::Unsupported)?;
+        let btf = object.fixup_and_sanitize_btf(features).map_err(io::Error::other)?;
+        let btf = btf.ok_or(io::ErrorKind::Unsupported)?.to_bytes();
+        let attributes =
+            BtfLoad { btf: btf.as_ptr() as u64, btf_size: length(&btf)?, ..BtfLoad::zeroed() };
+        // SAFETY: `btf` is alive, and that long.
+        let btf = unsafe { bpf(bpf_cmd::BPF_BTF_LOAD, attributes) }?;
+
+        let definitions = std::mem::take(&mut object.maps);
+        let maps = definitions.iter().filter_map(|(name, definition)| {
+            Some((name.as_str(), descriptor(ebpf.map(name)?)?.as_raw_fd(), definition))
+        });
+        let code: HashSet<_> = object.functions.keys().map(|(section, _)| *section).collect();
+        object.relocate_maps(maps, &code).map_err(io::Error::other)?;
+        object.relocate_calls(&code).map_err(io::Error::other)?;
+        Ok(Self { object, btf })
+    }
+
+    pub fn load(&self, name: &str) -> io::Result<OwnedFd> {
+        let program = self.object.programs.get(name).ok_or(io::ErrorKind::NotFound)?;
+        let function =
+            self.object.functions.get(&program.function_key()).ok_or(io::ErrorKind::NotFound)?;
+        let functions = function.func_info.func_info_bytes();
+        let mut attributes = ProgramLoad {
+            program_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
+            instruction_count: length(&function.instructions)?,
+            instructions: function.instructions.as_ptr() as u64,
+            license: program.license.as_ptr() as u64,
+            attach_type: ATTACH_TYPE,
+            btf: self.btf.as_raw_fd(),
+            function_size: function.func_info_rec_size.try_into().map_err(io::Error::other)?,
+            functions: functions.as_ptr() as u64,
+            function_count: function.func_info.len().try_into().map_err(io::Error::other)?,
+            ..ProgramLoad::zeroed()
+        };
+        attributes.name.iter_mut().zip(name.bytes().take(15)).for_each(|(into, byte)| *into = byte);
+        // SAFETY: the instructions, the licence and the functions are alive, and that long.
+        unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, attributes) }
+    }
+}
+
+/// Places probes, given as file offsets and cookies, in one process.
+pub fn attach(
+    program: &OwnedFd,
+    path: &CStr,
+    sites: &[(u64, u64)],
+    pid: u32,
+    on_return: bool,
+) -> io::Result<OwnedFd> {
+    let (offsets, cookies): (Vec<_>, Vec<_>) = sites.iter().copied().unzip();
+    let attributes = LinkCreate {
+        program: program.as_raw_fd(),
+        attach_type: ATTACH_TYPE,
+        path: path.as_ptr() as u64,
+        offsets: offsets.as_ptr() as u64,
+        cookies: cookies.as_ptr() as u64,
+        count: length(sites)?,
+        flags: if on_return { ON_RETURN } else { 0 },
+        pid,
+        ..LinkCreate::zeroed()
+    };
+    // SAFETY: the path and both lists are alive, and that long.
+    unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, attributes) }
+}
+
+/// Whether these links exist here, and cover all threads of a process.
+///
+/// Early ones fired for one thread only. The fix (Linux 6.10, and stable kernels) also began to
+/// refuse a negative pid before looking at the path, which tells the two apart.
+pub fn works(program: &OwnedFd) -> bool {
+    let error = |pid| {
+        attach(program, c"/", &[(0, 0)], pid, false).err().and_then(|error| error.raw_os_error())
+    };
+    error(std::process::id()) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
+}

@@ -1,0 +1,50 @@
+//! Warpwatch's node agent: finds processes, places probes, names stacks and ships them.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `kernel` | Loads the probes, and reads their maps and records |
+//! | `process` | One watched process: its mappings, its libraries, its stacks |
+//! | `native` | Unwinds and names native code |
+//! | `python` | Finds CPython, names its frames, and merges them in |
+//! | `cuda` | Places launch probes, and names kernels |
+//! | `wait` | Accounts for blocked time |
+//! | `describe` | Labels, and facts about a run |
+//! | `profiler` | The loop that joins these: [`Profiler`] and [`dump`] |
+//! | `ship` | The spool and the connection to a server, which [`Agent`] adds to a profiler |
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use warpwatch_agent::{Options, Profiler, Scope};
+//!
+//! let mut profiler = Profiler::start(Options::new(Scope::Tree(4242)))?;
+//! while !profiler.is_idle() {
+//!     profiler.poll(Duration::from_secs(1));
+//! }
+//! let batch = profiler.cut();
+//! # Ok::<(), warpwatch_agent::Error>(())
+//! ```
+
+mod agent;
+mod clock;
+mod cuda;
+mod describe;
+mod error;
+mod failure;
+mod kernel;
+mod metrics;
+mod native;
+mod process;
+mod profiler;
+mod python;
+mod ship;
+mod symbol;
+mod wait;
+mod x86_64;
+
+pub use agent::{Agent, AgentOptions};
+pub use error::Error;
+pub use failure::{Failure, Failures};
+pub use kernel::{LinkKind, check_privileges};
+pub use process::Scope;
+pub use profiler::{Options, ProcessStatus, Profiler, Status, ThreadDump, ThreadState, dump};
+pub use ship::Address;

@@ -1,0 +1,13 @@
+//! Native code: the files that hold it, unwinding through it, and naming it.
+
+mod cfi;
+mod demangle;
+mod elf;
+mod mapped;
+mod module;
+mod unwind;
+
+pub use demangle::{demangle, without_clone_suffix};
+pub use elf::ElfSymbol;
+pub use module::Module;
+pub use unwind::{End, NativeFrame, Place, StackCopy, unwind};
