@@ -1,0 +1,101 @@
+//! Queries over a selector and a range. Each reads with `FINAL`, which drops a retry's rows.
+
+mod labels;
+mod profile;
+mod series;
+
+use std::fmt::Write;
+
+use clickhouse::query::Query;
+use clickhouse::{RowOwned, RowRead};
+use warpwatch_profile::time::Range;
+use warpwatch_profile::{Operator, Selector};
+
+pub use labels::LabelValues;
+pub use series::Bucket;
+
+use crate::connection::within;
+use crate::{Store, StoreError};
+
+/// The part of the data that a query is about.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    /// Picks the series.
+    pub selector: Selector,
+    /// Picks the batches, by their start.
+    pub range: Range,
+}
+
+impl Scope {
+    /// A condition on `series`. The text holds only the numbers of parameters, never their values.
+    fn series_condition(&self) -> String {
+        let mut sql = "1".to_owned();
+        for (at, matcher) in self.selector.matchers().iter().enumerate() {
+            let label = match matcher.name() {
+                "service" => "service".to_owned(),
+                _ => format!("labels[{{name{at}:String}}]"),
+            };
+            let test = match matcher.operator() {
+                Operator::Equal => "equals",
+                Operator::NotEqual => "notEquals",
+                Operator::Matches => "match",
+                Operator::NotMatches => "NOT match",
+            };
+            let _ = write!(sql, " AND {test}({label}, {{operand{at}:String}})");
+        }
+        sql
+    }
+
+    /// A condition on a table that has `service`, `series` and `time`.
+    fn row_condition(&self) -> String {
+        let series = self.series_condition();
+        // Even for an empty selector, the list of services lets the index narrow down the hours.
+        format!(
+            "time >= fromUnixTimestamp64Milli({{from:Int64}}, 'UTC') \
+             AND time < fromUnixTimestamp64Milli({{to:Int64}}, 'UTC') \
+             AND service IN (SELECT service FROM series WHERE {series}) \
+             AND series IN (SELECT id FROM series WHERE {series})"
+        )
+    }
+}
+
+impl Store {
+    /// Binds a scope to a statement, in which `$ROWS` and `$SERIES` stand for its conditions.
+    fn scoped(&self, sql: &str, scope: &Scope) -> Query {
+        let sql = sql
+            .replace("$ROWS", &scope.row_condition())
+            .replace("$SERIES", &scope.series_condition());
+        let mut query = (self.query(&sql))
+            .param("from", scope.range.from().unix_millis())
+            .param("to", scope.range.to().unix_millis())
+            .with_setting("max_execution_time", "60")
+            // A retry's rows have the same time, so they are in the same partition.
+            .with_setting("do_not_merge_across_partitions_select_final", "1");
+        for (at, matcher) in scope.selector.matchers().iter().enumerate() {
+            query = query
+                .param(&format!("name{at}"), matcher.name())
+                .param(&format!("operand{at}"), matcher.operand());
+        }
+        query
+    }
+}
+
+/// Runs a query that ends in `LIMIT {limit:UInt64}`, and fails if it has more than `limit` rows.
+async fn fetch<T: RowOwned + RowRead>(
+    query: Query,
+    limit: usize,
+    what: &str,
+) -> Result<Vec<T>, StoreError> {
+    let rows = query.param("limit", limit as u64 + 1).fetch_all::<T>();
+    let rows =
+        within(Store::PATIENCE, async { rows.await.map_err(StoreError::from_query) }).await?;
+    if rows.len() > limit {
+        return Err(StoreError::TooBroad(format!("has more than {limit} {what}")));
+    }
+    Ok(rows)
+}
+
+/// Sums are taken as 128-bit numbers, since ClickHouse's would wrap around.
+fn saturate(sum: u128) -> u64 {
+    sum.try_into().unwrap_or(u64::MAX)
+}
