@@ -1,0 +1,74 @@
+//! The `warpwatch` command: arguments and wiring only.
+
+mod client;
+mod options;
+mod output;
+mod query;
+mod server;
+mod signals;
+mod table;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// An always-on profiler for GPU fleets.
+#[derive(Parser)]
+#[command(name = "warpwatch", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// A TOML file whose keys are the names of options
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// How much to log: off, error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    log: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server alone
+    Server(server::Args),
+    /// Print a stored profile
+    Query(query::Args),
+    #[command(name = warpwatch_store::engine::SUBCOMMAND, hide = true)]
+    Engine { folder: PathBuf, library: PathBuf },
+}
+
+/// Starts no thread before it knows the subcommand, since some must begin with none.
+fn main() -> ExitCode {
+    let outcome = options::parse::<Cli>().and_then(|cli| {
+        start_logging(cli.log);
+        match cli.command {
+            Command::Server(args) => block_on(server::run(args)),
+            Command::Query(args) => query::run(&args),
+            Command::Engine { folder, library } => {
+                Ok(warpwatch_store::engine::run_child(&folder, &library)?)
+            }
+        }
+    });
+    outcome.map_or_else(|error| output::report(&error), |()| ExitCode::SUCCESS)
+}
+
+fn start_logging(level: LevelFilter) {
+    // Libraries report their failures through errors, which Warpwatch then words itself.
+    let filter = Targets::new().with_target("warpwatch", level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
+}
+
+/// Runs a subcommand that needs a runtime.
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    // A GPU node can have hundreds of cores, and they are there for the job.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().min(8));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,68 @@
+//! The HTTP API and the UI's files.
+//!
+//! [`router`] builds every route. Each module below it holds one route, with its parameters, its
+//! reply and its part of the OpenAPI description.
+
+mod agents;
+mod guard;
+mod health;
+mod ingest;
+mod labels;
+mod openapi;
+mod params;
+mod problem;
+mod profile;
+mod series;
+mod ui;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{Method, StatusCode};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{get, post};
+use tokio::sync::Semaphore;
+use warpwatch_store::{Store, Token};
+
+use crate::problem::Problem;
+
+/// What the routes share.
+#[derive(Clone)]
+struct Api {
+    store: Store,
+    /// Bounds how many queried profiles are in memory at once.
+    turns: Arc<Semaphore>,
+    /// The same for imported ones, kept apart so that slow uploads cannot hold up queries.
+    uploads: Arc<Semaphore>,
+}
+
+/// Builds the routes. Those under `/api` need the token.
+pub fn router(store: Store, token: Token) -> Router {
+    let api = Router::new()
+        .route("/v1/openapi.json", get(openapi::description))
+        .route("/v1/profile", get(profile::profile))
+        .route("/v1/series", get(series::series))
+        .route("/v1/labels", get(labels::labels))
+        .route("/v1/ingest", post(ingest::ingest))
+        .route("/v1/agents", get(agents::agents))
+        .route("/v1/agents/{id}/ping", post(agents::ping))
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(async || Problem::no_route())
+        .layer(from_fn_with_state(token, guard::require_token));
+    Router::new()
+        .nest("/api", api)
+        .route("/healthz", get(health::healthz).fallback(wrong_method))
+        .route("/readyz", get(health::readyz).fallback(wrong_method))
+        .fallback(ui::file)
+        .layer(map_response(guard::add_headers))
+        .with_state(Api {
+            store,
+            turns: Arc::new(Semaphore::new(4)),
+            uploads: Arc::new(Semaphore::new(4)),
+        })
+}
+
+async fn wrong_method(method: Method) -> Problem {
+    let detail = format!("this route does not take {method}; see /api/v1/openapi.json");
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, detail)
+}

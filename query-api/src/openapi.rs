@@ -1,0 +1,43 @@
+//! The description of the API, gathered from its routes.
+
+use axum::Json;
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+
+use crate::problem::{self, Problem};
+use crate::{agents, health, ingest, labels, profile, series};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Warpwatch"),
+    paths(
+        profile::profile,
+        series::series,
+        labels::labels,
+        ingest::ingest,
+        agents::agents,
+        agents::ping,
+        health::healthz,
+        health::readyz,
+        description,
+    ),
+    components(schemas(Problem)),
+    security(("token" = [])),
+)]
+struct Routes;
+
+/// This description.
+#[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = OK, description = "OpenAPI 3.1.", body = Object)))]
+pub(crate) async fn description() -> Json<Value> {
+    let mut document = json!(Routes::openapi());
+    document["components"]["securitySchemes"] =
+        json!({"token": {"type": "http", "scheme": "bearer"}});
+    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    for operation in paths.filter_map(Value::as_object_mut).flat_map(|path| path.values_mut()) {
+        operation["responses"]["default"] = json!({
+            "description": "An error.",
+            "content": {problem::MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+        });
+    }
+    Json(document)
+}

@@ -1,0 +1,120 @@
+//! One profile, summed over a selector and a range.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use warpwatch_profile::flame::Flame;
+use warpwatch_profile::time::Time;
+use warpwatch_profile::{folded, pprof, wire};
+
+use crate::Api;
+use crate::params::{Params, ScopeParams, parse_with};
+use crate::problem::Problem;
+
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Format {
+    #[default]
+    Json,
+    Folded,
+    Pprof,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct ProfileParams {
+    /// The default is `json`.
+    #[param(inline)]
+    format: Option<Format>,
+    /// The most nodes in a JSON tree; 20,000 by default. Totals never change.
+    #[param(value_type = Option<u64>, minimum = 1)]
+    max_nodes: Option<String>,
+}
+
+/// A flame tree, with the range that it covers.
+#[derive(Serialize, ToSchema)]
+struct ProfileReply {
+    #[serde(flatten)]
+    flame: Flame,
+    #[schema(value_type = String, format = DateTime)]
+    from: Time,
+    #[schema(value_type = String, format = DateTime)]
+    to: Time,
+    /// Null where nothing was watched, or for no known time.
+    coverage: Option<Coverage>,
+}
+
+/// How much of the processes' time the values rest on.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Coverage {
+    /// How long probes were recording, summed over processes.
+    observed_ns: u64,
+    /// How long those processes were there to be recorded.
+    elapsed_ns: u64,
+    /// The first over the second.
+    pub(crate) ratio: f64,
+    /// The calls counted, or the samples taken, before any scaling.
+    events: u64,
+    /// The variance of the total, as the agents gave it.
+    variance: f64,
+}
+
+impl Coverage {
+    pub(crate) fn new(sums: wire::Coverage) -> Option<Self> {
+        let wire::Coverage {
+            observed_nanos: observed_ns,
+            elapsed_nanos: elapsed_ns,
+            events,
+            variance,
+        } = sums;
+        #[expect(clippy::cast_precision_loss, reason = "a ratio needs few digits")]
+        let ratio = observed_ns as f64 / elapsed_ns as f64;
+        (elapsed_ns > 0).then_some(Self { observed_ns, elapsed_ns, ratio, events, variance })
+    }
+}
+
+/// Sums the stacks of one profile type.
+#[utoipa::path(
+    get,
+    path = "/api/v1/profile",
+    params(ScopeParams, ProfileParams),
+    responses((
+        status = OK,
+        description = "A flame tree, folded stacks or gzipped pprof.",
+        content((ProfileReply = "application/json"), (String = "text/plain"), ("application/octet-stream")),
+    )),
+)]
+pub(crate) async fn profile(
+    State(api): State<Api>,
+    Params(scope, params): Params<ScopeParams, ProfileParams>,
+) -> Result<Response, Problem> {
+    let (profile_type, scope) = (scope.profile_type()?, scope.scope()?);
+    let max_nodes = parse_with("max_nodes", params.max_nodes.as_deref(), |text| {
+        text.parse().ok().filter(|count| *count > 0).ok_or("use a whole number of 1 or more")
+    })?;
+    let _turn = api.turns.acquire().await;
+    let (profile, coverage) = tokio::try_join!(
+        api.store.profile(profile_type, &scope),
+        api.store.coverage(profile_type, &scope)
+    )?;
+    let reply = tokio::task::spawn_blocking(move || match params.format.unwrap_or_default() {
+        Format::Json => Json(ProfileReply {
+            flame: Flame::new(&profile, max_nodes.unwrap_or(Flame::DEFAULT_MAX_NODES)),
+            from: scope.range.from(),
+            to: scope.range.to(),
+            coverage: coverage.and_then(Coverage::new),
+        })
+        .into_response(),
+        Format::Folded => folded::write(&profile).into_response(),
+        Format::Pprof => {
+            let name = format!("attachment; filename=\"{profile_type}.pb.gz\"");
+            let headers =
+                [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, &name)];
+            (headers, pprof::write(&profile, Some(scope.range))).into_response()
+        }
+    });
+    Ok(reply.await?)
+}
