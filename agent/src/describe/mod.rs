@@ -1,0 +1,129 @@
+//! Says what a process is: its labels, the facts of its run, and its cgroup's throttling.
+//!
+//! Calls read only `/proc` and the cgroup file system. Whatever may wait on a network, which is
+//! the Kubernetes API and the folders of Python packages, is read by other threads and shows up in
+//! a later call. `docs/labels.md` gives the rules.
+
+mod cgroup;
+mod command;
+mod environment;
+mod facts;
+mod kubernetes;
+mod labels;
+mod launcher;
+mod origin;
+mod procfs;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use cgroup::{CgroupKey, cgroup_members};
+use cgroup::{CpuCgroups, Placement, memberships};
+use facts::Lister;
+use kubernetes::{Api, Pods};
+use labels::Sources;
+use origin::{Origin, Origins};
+use procfs::Folder;
+use warpwatch_profile::Labels;
+
+/// Describes the processes of this node.
+pub struct Describer {
+    node: Labels,
+    origins: Origins,
+    pods: Arc<Pods>,
+    lister: Lister,
+}
+
+/// What is known of one process at one time.
+#[derive(Clone, Debug)]
+pub struct Description {
+    /// The labels of its series.
+    pub labels: Labels,
+    origin: Arc<Origin>,
+    cpu: CpuCgroups,
+}
+
+impl Describer {
+    /// `own` labels apply to every process, and win over those that are found.
+    pub fn new(own: Labels) -> Self {
+        Self::configured(own, |name| env::var_os(name))
+    }
+
+    fn configured(mut node: Labels, variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        if node.get("host").is_none() {
+            let name = variable("NODE_NAME").filter(|name| !name.is_empty());
+            let name = name.as_ref().and_then(|name| name.to_str()).unwrap_or(&machine);
+            if let Err(error) = node.set("host", name) {
+                tracing::warn!("profiles will have no host label: {error}");
+            }
+        }
+        cgroup::find_mounts();
+        let pods = Api::configured(variable, &machine).map(Pods::follow).unwrap_or_default();
+        Self { node, origins: Origins::new(), pods, lister: Lister::start() }
+    }
+
+    /// The node's name.
+    pub fn host(&self) -> &str {
+        self.node.get("host").unwrap_or_default()
+    }
+
+    /// The agent's own labels, and `host`.
+    pub fn node_labels(&self) -> &Labels {
+        &self.node
+    }
+
+    /// Describes a process, unless it has ended, and reads no other.
+    ///
+    /// Ask again from time to time: titles change, and a pod may be learned of after it starts.
+    pub fn describe(&mut self, pid: u32) -> Option<Description> {
+        self.describe_with_ancestors(pid, &|_| false)
+    }
+
+    /// Like [`describe`](Self::describe), but a worker that has no name or has erased its
+    /// environment takes them from those of its ancestors that `may_read` allows.
+    pub fn describe_with_ancestors(
+        &mut self,
+        pid: u32,
+        may_read: &dyn Fn(u32) -> bool,
+    ) -> Option<Description> {
+        let folder = Folder::open(pid)?;
+        let cgroups = folder.text("cgroup");
+        let origin = self.origins.of(pid, &folder, may_read)?;
+        let placement = Placement::of(memberships(&cgroups).map(|(_, path)| path));
+        let (rank_in_title, pod) = (origin.rank_in_title(&folder), self.pods.find(&placement));
+        let sources = Sources {
+            name: &origin.name,
+            environment: &origin.environment,
+            rank_in_title: rank_in_title.as_deref(),
+            placement: &placement,
+            pod: pod.as_deref(),
+        };
+        let labels = sources.labels(&self.node);
+        Some(Description { labels, origin, cpu: CpuCgroups::of(&cgroups) })
+    }
+
+    /// The settings of a process's run. `libraries` are its mapped files, by the paths it sees.
+    ///
+    /// The first call starts the search for Python packages' versions, and later calls have them.
+    pub fn facts(
+        &mut self,
+        pid: u32,
+        description: &Description,
+        libraries: &[&Path],
+    ) -> BTreeMap<String, String> {
+        let collect = |folder| facts::collect(&folder, description, libraries, &self.lister);
+        Folder::open(pid).map(collect).unwrap_or_default()
+    }
+
+    /// How long the nearest cgroup with a CPU quota has been throttled since it was made.
+    #[expect(clippy::unused_self, reason = "callers ask the describer for all of a description")]
+    pub fn throttled_nanos(&mut self, description: &Description) -> Option<(CgroupKey, u64)> {
+        description.cpu.throttled_nanos()
+    }
+}
