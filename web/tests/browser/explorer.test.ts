@@ -123,7 +123,7 @@ describe.skipIf(skip)("the explorer", () => {
     await picker("Service").selectOption({ label: "train" });
     await picker("Type").selectOption({ label: "GPU launches" });
     await expectTotals({ [fed.MAIN]: 100, [`${fed.LONG_KERNEL} (gpu)`]: 75, "saxpy<float> (gpu)": 25 });
-    expect(await page.locator(".summary").innerText()).toContain("4,000 launches");
+    expect(await page.locator(".summary").innerText()).toMatch(/^4,000 launches\s+as imported/);
     expect([parameter("type"), parameter("query")]).toEqual(["gpu_launches", TRAIN]);
 
     await page.goBack();

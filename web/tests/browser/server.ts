@@ -18,7 +18,13 @@ export interface Server {
 export async function startServer(binary: string): Promise<Server> {
   const data = await mkdtemp(join(tmpdir(), "warpwatch-web-"));
   const child = spawn(binary, ["server", "--listen", "127.0.0.1:0", "--data-dir", data], {
-    env: { ...process.env, WARPWATCH_TOKEN: TOKEN },
+    // A developer's own settings must not point the tests at a real database.
+    env: {
+      ...process.env,
+      WARPWATCH_CLICKHOUSE_URL: undefined,
+      WARPWATCH_CONFIG: undefined,
+      WARPWATCH_TOKEN: TOKEN,
+    },
   });
   const ended = once(child, "exit");
   const stop = async () => {
@@ -31,7 +37,7 @@ export async function startServer(binary: string): Promise<Server> {
     for (const stream of [child.stdout, child.stderr]) {
       stream.on("data", (chunk: Buffer) => {
         log += chunk.toString();
-        const [, origin] = /(http:\/\/127\.0\.0\.1:\d+)\D/.exec(log) ?? [];
+        const [, origin] = /is ready: (http:\/\/127\.0\.0\.1:\d+)\//.exec(log) ?? [];
         if (origin) resolve(origin);
       });
     }

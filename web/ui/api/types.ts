@@ -15,6 +15,16 @@ export interface Frame {
   text: string;
 }
 
+export interface Coverage {
+  observed_ns: number;
+  elapsed_ns: number;
+  ratio: number;
+  /** The calls counted, or the samples taken, before any scaling. */
+  events: number;
+  /** Of the total. Zero says that it is exact. */
+  variance: number;
+}
+
 export interface Profile {
   type: string;
   unit: Unit;
@@ -22,7 +32,7 @@ export interface Profile {
   to: string;
   total: number;
   observations: number;
-  coverage: { observed_ns: number; elapsed_ns: number; ratio: number } | null;
+  coverage: Coverage | null;
   frames: Frame[];
   /** Columns, in preorder. A top-level node's parent is -1. */
   nodes: { parent: number[]; frame: number[]; self: number[]; total: number[]; observations: number[] };

@@ -34,8 +34,10 @@ function explain({ selection, profile, labels, everything }: Props) {
     title: "No profiles in this range",
     cause: (
       <>
-        Start an agent with <code>sudo warpwatch agent --server {location.origin}</code>, or run{" "}
-        <code>sudo warpwatch up</code>. Its first profiles arrive about 10 seconds later.
+        Profiles arrive about 10 seconds after an agent starts. If none runs yet, start one on a node, with
+        this server’s token:
+        <br />
+        <code>sudo WARPWATCH_TOKEN=… warpwatch agent --server {location.origin}</code>
       </>
     ),
   };

@@ -1,9 +1,7 @@
 import type { Unit } from "../api/types.ts";
 import { formatAmount, formatShare, plural } from "../format/units.ts";
+import { areFew } from "./evidence.ts";
 import type { Amounts } from "./tree.ts";
-
-/** Below this many observations, sampling alone can put a figure out by more than half. */
-export const FEW_OBSERVATIONS = 10;
 
 /** A node's amounts on one line, with the evidence behind them. */
 export function Figures({ amounts, total, unit }: { amounts: Amounts; total: number; unit: Unit }) {
@@ -13,13 +11,15 @@ export function Figures({ amounts, total, unit }: { amounts: Amounts; total: num
       {value > 0 && formatAmount(value, unit)}
     </span>
   );
+  const count = plural(amounts.observations, "observation");
   return (
     <p className="figures">
       {figure("This stack", amounts.total)} {figure("Self", amounts.self)}{" "}
-      <span className={amounts.observations < FEW_OBSERVATIONS ? "warning" : "muted"}>
-        {amounts.observations < FEW_OBSERVATIONS && "only "}
-        {plural(amounts.observations, "observation")}
-      </span>
+      {areFew(amounts.observations) ? (
+        <span className="warning">only {count}</span>
+      ) : (
+        amounts.observations > 0 && <span className="muted">{count}</span>
+      )}
     </p>
   );
 }

@@ -2,23 +2,25 @@
 
 import type { Profile } from "../api/types.ts";
 import { profileType } from "../format/profile-types.ts";
-import { formatAmount, formatShare, plural } from "../format/units.ts";
+import { formatAmount, formatShare } from "../format/units.ts";
+import { evidence } from "./evidence.ts";
 
-export function Summary({ profile: { type, unit, total, observations, coverage } }: { profile: Profile }) {
-  const partial = coverage !== null && coverage.ratio < 1;
-  const exact = unit === "count" && observations === total && !partial;
+/** A healthy agent misses moments here and there, which is no reason to warn. */
+const GOOD_COVERAGE = 0.99;
+
+export function Summary({ profile }: { profile: Profile }) {
+  const { type, unit, total, coverage } = profile;
+  const { estimated, basis } = evidence(profile);
   return (
     <p className="summary">
       <strong>
-        {!exact && "≈ "}
+        {estimated && "≈ "}
         {formatAmount(total, unit)} {profileType(type).amountOf}
       </strong>{" "}
-      <span className="muted">
-        {exact ? "each one observed" : `estimated from ${plural(observations, "observation")}`}
-      </span>{" "}
+      <span className="muted">{basis}</span>{" "}
       {coverage && (
         <span
-          className={partial ? "warning" : "muted"}
+          className={coverage.ratio < GOOD_COVERAGE ? "warning" : "muted"}
           title={`Observed for ${formatAmount(coverage.observed_ns, "ns")} of ${formatAmount(coverage.elapsed_ns, "ns")}, summed over processes`}
         >
           {formatShare(coverage.ratio, 1)} coverage

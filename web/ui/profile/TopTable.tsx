@@ -4,7 +4,7 @@ import { Fragment, useMemo, useState } from "react";
 import type { Frame, Unit } from "../api/types.ts";
 import { shortName, shortPlace } from "../format/names.ts";
 import { formatAmount, formatCount, formatShare, plural } from "../format/units.ts";
-import { FEW_OBSERVATIONS } from "./Figures.tsx";
+import { areFew } from "./evidence.ts";
 import { KINDS } from "./kinds.ts";
 import { parseOrder, sortAfterClick, sortTotals, type Column } from "./sort.ts";
 import { totalsByFrame } from "./totals.ts";
@@ -72,9 +72,9 @@ export function TopTable({ tree, unit, sort, matches, selected, onSort, onSelect
           {rows.slice(0, limit).map(({ frame, self, total, observations, largest }) => (
             <tr
               key={largest.index}
-              className={observations < FEW_OBSERVATIONS ? "few" : undefined}
+              className={areFew(observations) ? "few" : undefined}
               aria-current={frame === selected || undefined}
-              title={plural(observations, "observation")}
+              title={observations > 0 ? plural(observations, "observation") : undefined}
               onClick={() => onSelect(largest)}
             >
               <th scope="row">
