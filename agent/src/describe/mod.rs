@@ -78,15 +78,10 @@ impl Describer {
         &self.node
     }
 
-    /// Describes a process, unless it has ended, and reads no other.
+    /// Describes a process, unless it has ended. A worker that has no name, or has erased its
+    /// environment, takes them from ancestors that were described before or that it `may_read`.
     ///
     /// Ask again from time to time: titles change, and a pod may be learned of after it starts.
-    pub fn describe(&mut self, pid: u32) -> Option<Description> {
-        self.describe_with_ancestors(pid, &|_| false)
-    }
-
-    /// Like [`describe`](Self::describe), but a worker that has no name or has erased its
-    /// environment takes them from those of its ancestors that `may_read` allows.
     pub fn describe_with_ancestors(
         &mut self,
         pid: u32,

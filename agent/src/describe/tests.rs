@@ -11,6 +11,13 @@ use warpwatch_testbed::{Driven, Tool, require, workload};
 
 use super::*;
 
+impl Describer {
+    /// Describes a process, and reads no other.
+    pub(super) fn describe(&mut self, pid: u32) -> Option<Description> {
+        self.describe_with_ancestors(pid, &|_| false)
+    }
+}
+
 /// A describer for the host `n1` that asks no Kubernetes API, wherever the tests run.
 pub fn describer() -> Describer {
     Describer::configured(Labels::default(), |name| (name == "NODE_NAME").then(|| "n1".into()))
