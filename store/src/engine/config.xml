@@ -3,6 +3,7 @@
   <listen_host>127.0.0.1</listen_host>
   <http_port>$PORT</http_port>
   <users_config>users.xml</users_config>
+  <shutdown_wait_unfinished>1</shutdown_wait_unfinished>
 
   <max_server_memory_usage>$SERVER_MEMORY</max_server_memory_usage>
   <mark_cache_size>134217728</mark_cache_size>

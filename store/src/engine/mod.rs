@@ -89,7 +89,11 @@ async fn supervise(
     loop {
         let started = Instant::now();
         tokio::select! {
-            _ = &mut stopped => return process.stop().await,
+            _ = &mut stopped => {
+                // This closes the pooled connections, for which the engine would wait.
+                clients.send_replace(Client::default());
+                return process.stop().await;
+            }
             cause = process.ended() => tracing::warn!("the embedded ClickHouse ended ({cause}); restarting it"),
         }
         if started.elapsed() > LONGEST_PAUSE {
