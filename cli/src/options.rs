@@ -132,7 +132,8 @@ fn with_default(mut command: Command, long: &str, values: &[String]) -> Result<C
     // Help would otherwise show a token from the file.
     Ok(command.mut_args(|arg| {
         if arg.get_long() == Some(long) {
-            arg.required(false).default_values(values).hide_default_value(true)
+            let shown_in_help = arg.get_action().takes_values();
+            arg.required(false).default_values(values).hide_default_value(shown_in_help)
         } else {
             arg
         }
