@@ -75,10 +75,9 @@ pub(crate) fn inflate(bytes: &[u8]) -> Result<Cow<'_, [u8]>, InflateError> {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use flate2::Compression;
     use flate2::read::GzEncoder;
+    use warpwatch_testbed::{Tool, require};
 
     use super::*;
     use crate::ProfileType::{Cpu, GpuAlloc, GpuLaunches, OffCpu};
@@ -101,10 +100,7 @@ mod tests {
     /// The totals were summed from the files by a separate reader, written in Python.
     #[test]
     fn other_profilers_files_go_in_and_come_out_with_their_totals() {
-        let Some(corpus) = std::env::var_os("WARPWATCH_CORPUS") else {
-            eprintln!("skipped: set WARPWATCH_CORPUS to the folder that holds folded/ and pprof/");
-            return;
-        };
+        let corpus = require!(Tool::Corpus);
         for (file, profile_type, sample_type, total) in [
             ("folded/pyspy_flameshow.folded", Cpu, None, 334),
             ("folded/recursive.folded", Cpu, None, 190),
@@ -117,7 +113,7 @@ mod tests {
             ("pprof/go_labels.pb.gz", GpuLaunches, None, 462),
             ("pprof/sample_cpu.pb.gz", Cpu, None, 1_760_000_000),
         ] {
-            let bytes = std::fs::read(Path::new(&corpus).join(file)).unwrap();
+            let bytes = std::fs::read(corpus.join(file)).unwrap();
             let profile = read(&bytes, profile_type, sample_type).unwrap().profile;
             assert_eq!(profile.total().value, total, "{file}");
             for written in [pprof::write(&profile, None), folded::write(&profile).into_bytes()] {
