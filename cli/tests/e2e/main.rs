@@ -1,0 +1,8 @@
+//! Tests through the real binary and real ClickHouse. They share one program, since linking is slow.
+
+mod agents;
+mod api;
+mod commands;
+mod database;
+mod harness;
+mod lifecycle;
