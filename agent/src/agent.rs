@@ -44,7 +44,6 @@ pub struct Agent {
 impl Agent {
     /// Returns once the processes in scope are being recorded. The server need not be up.
     pub fn start(options: AgentOptions) -> Result<Self, Error> {
-        crate::kernel::check_privileges()?;
         let spool = Spool::open(&options.data_dir)?;
         let bind = |address| {
             TcpListener::bind(address).map_err(|cause| Error::MetricsPort { address, cause })
@@ -54,7 +53,6 @@ impl Agent {
         let labels = options.profile.labels.clone();
         let profiler = Profiler::start(options.profile)?;
 
-        let system = rustix::system::uname();
         let hello = Hello {
             protocol: wire::PROTOCOL,
             agent: spool.agent(),
@@ -67,8 +65,8 @@ impl Agent {
                 .map(str::to_owned)
                 .collect(),
             labels: labels.into(),
-            kernel_release: system.release().to_string_lossy().into_owned(),
-            architecture: system.machine().to_string_lossy().into_owned(),
+            kernel_release: crate::kernel::kernel_release(),
+            architecture: std::env::consts::ARCH.to_owned(),
         };
         let metrics = Arc::new(Metrics::default());
         metrics.update(|figures| figures.status = profiler.status());

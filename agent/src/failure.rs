@@ -55,6 +55,13 @@ failures! {
     LaunchWithoutStack "launch_without_stack" "A launch was of a kernel for which no stack has been taken.",
 }
 
+impl Failure {
+    /// Whether something is missing from the profile. Otherwise it is there, but less exact.
+    pub fn loses_data(self) -> bool {
+        !matches!(self, Self::UnwindGap | Self::NoSymbol | Self::NoLinuxSymbol)
+    }
+}
+
 impl From<Loss> for Failure {
     fn from(loss: Loss) -> Self {
         match loss {

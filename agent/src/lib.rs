@@ -44,7 +44,9 @@ mod x86_64;
 pub use agent::{Agent, AgentOptions};
 pub use error::Error;
 pub use failure::{Failure, Failures};
-pub use kernel::{LinkKind, check_privileges};
+pub use kernel::{LinkKind, check_privileges, kernel_release};
 pub use process::Scope;
-pub use profiler::{Options, ProcessStatus, Profiler, Status, ThreadDump, ThreadState, dump};
+pub use profiler::{
+    Options, ProcessStatus, Profiler, Status, ThreadDump, ThreadState, check, dump,
+};
 pub use ship::Address;

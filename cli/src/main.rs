@@ -1,12 +1,18 @@
 //! The `warpwatch` command: arguments and wiring only.
 
+mod agent;
 mod client;
+mod doctor;
+mod dump;
 mod options;
 mod output;
+mod probing;
 mod query;
+mod record;
 mod server;
 mod signals;
 mod table;
+mod up;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,8 +38,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the server, its database and an agent on this machine
+    Up(up::Args),
     /// Run the server alone
     Server(server::Args),
+    /// Run the agent alone
+    Agent(agent::Args),
+    /// Profile one process tree into a file, with no server
+    Record(record::Args),
+    /// Print every thread's stack, now
+    Dump(dump::Args),
+    /// Say what works on this node, what does not, and the fix
+    Doctor(doctor::Args),
     /// Print a stored profile
     Query(query::Args),
     #[command(name = warpwatch_store::engine::SUBCOMMAND, hide = true)]
@@ -45,6 +61,11 @@ fn main() -> ExitCode {
     let outcome = options::parse::<Cli>().and_then(|cli| {
         start_logging(cli.log);
         match cli.command {
+            Command::Up(args) => block_on(up::run(args)),
+            Command::Agent(args) => agent::run(&args),
+            Command::Record(args) => record::run(&args),
+            Command::Dump(args) => dump::run(&args),
+            Command::Doctor(args) => doctor::run(&args),
             Command::Server(args) => block_on(server::run(args)),
             Command::Query(args) => query::run(&args),
             Command::Engine { folder, library } => {

@@ -10,7 +10,10 @@
 //! - [`sampling`] decides which launches and waits carry a stack.
 
 #![no_std]
-#![allow(clippy::inline_always, reason = "the verifier follows calls badly, so probes inline everything")]
+#![allow(
+    clippy::inline_always,
+    reason = "the verifier follows calls badly, so probes inline everything"
+)]
 
 pub mod python;
 pub mod record;

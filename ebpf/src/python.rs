@@ -165,7 +165,14 @@ impl Buffer {
 
     /// Mixes the first hundred bytes or so of a string or bytes object into a hash.
     #[inline(always)]
-    fn digest(&mut self, memory: &impl Memory, object: u64, layout: &Layout, data: u8, hash: u64) -> Option<u64> {
+    fn digest(
+        &mut self,
+        memory: &impl Memory,
+        object: u64,
+        layout: &Layout,
+        data: u8,
+        hash: u64,
+    ) -> Option<u64> {
         const BYTES: u8 = 160;
         if self.fill(memory, object, BYTES).is_none() {
             // The object may end just before a page that is not mapped.
@@ -233,7 +240,8 @@ impl Walk {
     /// Looks at one more interpreter or thread state, and says whether to go on.
     #[inline(always)]
     pub fn seek_thread(&mut self, memory: &impl Memory) -> bool {
-        let more = if self.thread == 0 { self.next_interpreter(memory) } else { self.try_thread(memory) };
+        let more =
+            if self.thread == 0 { self.next_interpreter(memory) } else { self.try_thread(memory) };
         if more == Some(false) {
             self.outcome.flags &= !Outcome::BROKEN;
         }
@@ -292,7 +300,11 @@ impl Walk {
 
     /// Takes one step outward, and adds what it finds to `frames`.
     #[inline(always)]
-    pub fn next_frame(&mut self, memory: &impl Memory, frames: &mut [Frame; MAX_PYTHON_FRAMES]) -> Step {
+    pub fn next_frame(
+        &mut self,
+        memory: &impl Memory,
+        frames: &mut [Frame; MAX_PYTHON_FRAMES],
+    ) -> Step {
         /// `FRAME_OWNED_BY_CSTACK`, and from 3.14 `FRAME_OWNED_BY_INTERPRETER`.
         const FIRST_SHIM_OWNER: u32 = 3;
         let Self { layout, buffer, outcome, .. } = self;
@@ -322,13 +334,16 @@ impl Walk {
         outcome.frames += 1;
         // From 3.14 the low bits are a tag.
         frame.code = buffer.word(layout.frame_code) & !7;
-        let (pointer, index) = (buffer.word(layout.frame_instruction), buffer.half(layout.frame_instruction));
-        let copy = if layout.frame_copy_index == 0 { 0 } else { buffer.half(layout.frame_copy_index) };
+        let (pointer, index) =
+            (buffer.word(layout.frame_instruction), buffer.half(layout.frame_instruction));
+        let copy =
+            if layout.frame_copy_index == 0 { 0 } else { buffer.half(layout.frame_copy_index) };
 
         frame.anchor = 0;
         if layout.minor == 11 && entry != 0 {
             frame.anchor = self.cframe;
-            self.cframe = buffer.pointer(memory, self.cframe, layout.cframe_previous.into()).unwrap_or(0);
+            self.cframe =
+                buffer.pointer(memory, self.cframe, layout.cframe_previous.into()).unwrap_or(0);
         }
         frame.instruction = match layout.minor {
             ..10 => index.cast_signed(),
@@ -341,7 +356,13 @@ impl Walk {
     }
 
     #[inline(always)]
-    fn bytecode_offset(&mut self, memory: &impl Memory, code: u64, pointer: u64, copy: u32) -> Option<i32> {
+    fn bytecode_offset(
+        &mut self,
+        memory: &impl Memory,
+        code: u64,
+        pointer: u64,
+        copy: u32,
+    ) -> Option<i32> {
         let mut start = code.wrapping_add(self.layout.code_bytecode.into());
         if copy != 0 {
             // A `_PyCodeArray`: its length, then a pointer to each copy.
@@ -361,9 +382,16 @@ impl Walk {
         code.file = buffer.word(layout.code_file);
         code.lines = buffer.word(layout.code_lines);
         code.first_line = buffer.half(layout.code_first_line);
-        code.first_traceable = if layout.minor >= 11 { buffer.half(layout.code_first_traceable) } else { 0 };
+        code.first_traceable =
+            if layout.minor >= 11 { buffer.half(layout.code_first_traceable) } else { 0 };
 
-        let hash = buffer.digest(memory, code.name, layout, layout.string_ascii_data, code.first_line.into())?;
+        let hash = buffer.digest(
+            memory,
+            code.name,
+            layout,
+            layout.string_ascii_data,
+            code.first_line.into(),
+        )?;
         let hash = buffer.digest(memory, code.file, layout, layout.string_ascii_data, hash)?;
         let hash = buffer.digest(memory, code.lines, layout, layout.bytes_data, hash)?;
         code.fingerprint = u32::try_from(mix(hash, 0) >> 32).ok()? | 1;

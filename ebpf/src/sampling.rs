@@ -31,7 +31,12 @@ impl LaunchSampler {
     /// Counts one launch. If a stack is due, returns the launches that it would stand for;
     /// it stays due until [`Self::restart`] is called.
     #[inline(always)]
-    pub fn launch(&mut self, now_millis: u64, resolution: u64, random: impl FnOnce() -> u32) -> Option<u64> {
+    pub fn launch(
+        &mut self,
+        now_millis: u64,
+        resolution: u64,
+        random: impl FnOnce() -> u32,
+    ) -> Option<u64> {
         if now_millis.wrapping_sub(self.faded_millis) > Self::STALE_MILLIS {
             self.restart(now_millis, resolution, random());
         }
@@ -129,7 +134,10 @@ mod tests {
     fn a_repeating_launch_order_is_not_locked_onto() {
         for period in [2, 4, 5, 16] {
             let (marked, total, _) = run(6_000_000, 20, |index| index % period == 0);
-            assert!((marked * 1000 / total).abs_diff(1000 / period) < 15, "{period}: {marked} of {total}");
+            assert!(
+                (marked * 1000 / total).abs_diff(1000 / period) < 15,
+                "{period}: {marked} of {total}"
+            );
         }
     }
 
@@ -148,11 +156,15 @@ mod tests {
         let lengths = [20_000, 3_000_000, 90_000_000];
         let (mut truth, mut estimate) = ([0; 3], [0; 3]);
         for _ in 0..4_000_000 {
-            let which = [0, 1, 2][usize::from(random.u8(..) == 0) + usize::from(random.u16(..) < 2000)];
+            let which =
+                [0, 1, 2][usize::from(random.u8(..) == 0) + usize::from(random.u16(..) < 2000)];
             truth[which] += lengths[which];
             estimate[which] += sampler.wait(lengths[which], 52_000_000).unwrap_or(0);
         }
         assert_eq!(estimate[2], truth[2]);
-        assert!((0..2).all(|at| estimate[at].abs_diff(truth[at]) < truth[at] / 20), "{estimate:?} {truth:?}");
+        assert!(
+            (0..2).all(|at| estimate[at].abs_diff(truth[at]) < truth[at] / 20),
+            "{estimate:?} {truth:?}"
+        );
     }
 }

@@ -49,7 +49,8 @@ impl Registers {
     #[inline(always)]
     pub fn stack_end(&self, thread_pointer: u64, first_stack: u64) -> u64 {
         const LARGEST_STACK: u64 = 1 << 28;
-        let (to_thread, to_first) = (thread_pointer.wrapping_sub(self.sp), first_stack.wrapping_sub(self.sp));
+        let (to_thread, to_first) =
+            (thread_pointer.wrapping_sub(self.sp), first_stack.wrapping_sub(self.sp));
         let distance = to_thread.min(to_first);
         if distance < LARGEST_STACK { self.sp.wrapping_add(distance) } else { 0 }
     }

@@ -14,3 +14,12 @@ pub const PROTOCOL: u32 = 1;
 
 /// The largest gRPC message that either side sends or accepts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+impl std::ops::AddAssign for Coverage {
+    fn add_assign(&mut self, other: Self) {
+        self.observed_nanos = self.observed_nanos.saturating_add(other.observed_nanos);
+        self.elapsed_nanos = self.elapsed_nanos.saturating_add(other.elapsed_nanos);
+        self.events = self.events.saturating_add(other.events);
+        self.variance += other.variance;
+    }
+}

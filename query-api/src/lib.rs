@@ -25,6 +25,7 @@ use tokio::sync::Semaphore;
 use warpwatch_store::{Store, Token};
 
 use crate::problem::Problem;
+pub use crate::profile::ProfileReply;
 
 /// What the routes share.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use warpwatch_profile::flame::Flame;
-use warpwatch_profile::time::Time;
+use warpwatch_profile::time::{Range, Time};
 use warpwatch_profile::{folded, pprof, wire};
 
 use crate::Api;
@@ -36,7 +36,7 @@ pub(crate) struct ProfileParams {
 
 /// A flame tree, with the range that it covers.
 #[derive(Serialize, ToSchema)]
-struct ProfileReply {
+pub struct ProfileReply {
     #[serde(flatten)]
     flame: Flame,
     #[schema(value_type = String, format = DateTime)]
@@ -45,6 +45,18 @@ struct ProfileReply {
     to: Time,
     /// Null where nothing was watched, or for no known time.
     coverage: Option<Coverage>,
+}
+
+impl ProfileReply {
+    /// The JSON form of a profile, which a saved report holds too.
+    pub fn new(flame: Flame, range: Range, coverage: Option<wire::Coverage>) -> Self {
+        Self {
+            flame,
+            from: range.from(),
+            to: range.to(),
+            coverage: coverage.and_then(Coverage::new),
+        }
+    }
 }
 
 /// How much of the processes' time the values rest on.
@@ -101,13 +113,10 @@ pub(crate) async fn profile(
         api.store.coverage(profile_type, &scope)
     )?;
     let reply = tokio::task::spawn_blocking(move || match params.format.unwrap_or_default() {
-        Format::Json => Json(ProfileReply {
-            flame: Flame::new(&profile, max_nodes.unwrap_or(Flame::DEFAULT_MAX_NODES)),
-            from: scope.range.from(),
-            to: scope.range.to(),
-            coverage: coverage.and_then(Coverage::new),
-        })
-        .into_response(),
+        Format::Json => {
+            let flame = Flame::new(&profile, max_nodes.unwrap_or(Flame::DEFAULT_MAX_NODES));
+            Json(ProfileReply::new(flame, scope.range, coverage)).into_response()
+        }
         Format::Folded => folded::write(&profile).into_response(),
         Format::Pprof => {
             let name = format!("attachment; filename=\"{profile_type}.pb.gz\"");

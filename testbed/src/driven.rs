@@ -31,8 +31,13 @@ impl Driven {
 
     /// Lets the workload begin, and returns at once.
     pub fn go(&mut self) {
+        self.send("");
+    }
+
+    /// Lets the workload begin, with a line that tells it what to do.
+    pub fn send(&mut self, line: &str) {
         let input = self.child.stdin.as_mut().expect("it is piped");
-        writeln!(input).expect("the workload is waiting for a line");
+        writeln!(input, "{line}").expect("the workload is waiting for a line");
     }
 
     /// Waits for the work to end, and returns what the workload printed during it.

@@ -83,7 +83,7 @@ impl Probed {
 /// filter could answer by killing it. Before 6.10 one breaks a process that has a shadow stack.
 fn return_probes_are_safe(pid: u32) -> bool {
     let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    is_safe(&rustix::system::uname().release().to_string_lossy(), &String::from_utf8_lossy(&status))
+    is_safe(&crate::kernel::kernel_release(), &String::from_utf8_lossy(&status))
 }
 
 fn is_safe(release: &str, status: &str) -> bool {

@@ -56,6 +56,20 @@ pub fn check_privileges() -> Result<(), Error> {
     if missing.is_empty() { Ok(()) } else { Err(Error::Unprivileged(missing.join(" and "))) }
 }
 
+fn no_btf(cause: &(dyn std::error::Error + 'static)) -> Error {
+    Error::NoBtf { path: btf::PATH, cause: crate::error::root_cause(cause) }
+}
+
+/// The running kernel's description of its types.
+pub fn read_btf() -> Result<Vec<u8>, Error> {
+    std::fs::read(btf::PATH).map_err(|error| no_btf(&error))
+}
+
+/// The running kernel's version, as `uname -r` gives it.
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
 /// The agent's PID namespace as the probes want it.
 fn pid_namespace() -> Result<u32, Error> {
     let own_entry = std::fs::read_link("/proc/self").map_err(|_| Error::ForeignProc)?;
@@ -85,12 +99,7 @@ where
 impl Probes {
     /// Loads the probes, and starts following processes. Nothing is sampled yet.
     pub fn load(watch_all: bool, links: Option<LinkKind>) -> Result<(Self, Records), Error> {
-        check_privileges()?;
-        let no_btf = |cause: &(dyn std::error::Error + 'static)| Error::NoBtf {
-            path: btf::PATH,
-            cause: crate::error::root_cause(cause),
-        };
-        let raw_btf = std::fs::read(btf::PATH).map_err(|error| no_btf(&error))?;
+        let raw_btf = read_btf()?;
         let config = Config {
             pid_namespace: pid_namespace()?,
             watch_all: watch_all.into(),

@@ -3,6 +3,7 @@
 mod address_space;
 mod libraries;
 mod memory;
+mod rereading;
 mod scope;
 mod stack;
 
@@ -17,10 +18,12 @@ use warpwatch_profile::{Node, Weight};
 pub use self::address_space::AddressSpace;
 pub use self::libraries::{Libraries, Library};
 pub use self::memory::ProcessMemory;
+use self::rereading::Rereading;
 pub use self::scope::{Scope, children, is_running};
 pub use self::stack::{Copied, Named};
 use crate::cuda::{Launches, Probed};
-use crate::describe::Description;
+use crate::describe::{Describer, Description};
+use crate::kernel::Maps;
 use crate::native::Module;
 use crate::python::{CodeCache, Interpreter};
 use crate::wait::Waits;
@@ -30,6 +33,8 @@ pub struct Process {
     pub pid: u32,
     pub image: Image,
     pub memory: ProcessMemory,
+    /// A thread that was alive lately, to read through if the first one has exited.
+    pub last_thread: u32,
     /// Shared with forked children until either maps something new.
     pub space: Rc<AddressSpace>,
     /// The library that holds its interpreter, and what is added to that file's addresses.
@@ -40,6 +45,8 @@ pub struct Process {
     pub probed: Probed,
     pub description: Option<Description>,
     pub facts: BTreeMap<String, String>,
+    /// How many more times to gather its facts soon, since it has loaded a library.
+    pub facts_due: u8,
     pub rereading: Rereading,
 
     pub cpu: BTreeMap<Node, Weight>,
@@ -53,37 +60,13 @@ pub struct Process {
     pub has_run: bool,
 }
 
-/// When a process's mappings are to be read again. Each limit is a multiple of what the last
-/// reading cost, which bounds the share of time that a process can make the agent spend on it.
-#[derive(Clone, Copy, Default)]
-pub struct Rereading {
-    /// The probes have seen a change.
-    pub is_needed: bool,
-    pub last: u64,
-    pub cost: u64,
-    /// CPU time sampled since the last reading.
-    pub sampled: u64,
-}
-
-impl Rereading {
-    /// When to follow up a change, if no sample asks sooner.
-    pub fn due(&self) -> u64 {
-        self.last + 50 * self.cost
-    }
-
-    /// Whether to read before naming a sample. One library can replace another of the same size
-    /// with no change that the probes see, so a busy process is also read now and then.
-    pub fn is_due_for_sample(&self, now: u64) -> bool {
-        self.is_needed && now >= self.last + 4 * self.cost || self.sampled > 2000 * self.cost
-    }
-}
-
 impl Process {
     pub fn new(pid: u32, image: Image, since: u64) -> Self {
         Self {
             pid,
             image,
             memory: ProcessMemory(pid),
+            last_thread: pid,
             space: Rc::default(),
             python: None,
             codes: CodeCache::default(),
@@ -91,6 +74,7 @@ impl Process {
             probed: Probed::default(),
             description: None,
             facts: BTreeMap::new(),
+            facts_due: 0,
             rereading: Rereading::default(),
             cpu: BTreeMap::new(),
             waits: Waits::default(),
@@ -122,6 +106,19 @@ impl Process {
     /// Whether it is one of the processes that Warpwatch is for, whose waits and facts are recorded.
     pub fn is_job(&self) -> bool {
         self.python.is_some() || self.probed.has_cuda()
+    }
+
+    /// Brings its labels and facts up to date: a title can change, and a pod be learned of late.
+    pub fn describe_again(&mut self, describer: &mut Describer, maps: &Maps) {
+        let is_watched = |pid| maps.image(pid).is_some();
+        let Some(description) = describer.describe_with_ancestors(self.pid, &is_watched) else {
+            return;
+        };
+        let facts =
+            self.is_job().then(|| describer.facts(self.pid, &description, &self.space.paths()));
+        if maps.image(self.pid) == Some(self.image) {
+            (self.description, self.facts) = (Some(description), facts.unwrap_or_default());
+        }
     }
 
     /// Picks the interpreter among the mapped files, and returns the settings with which to walk it.

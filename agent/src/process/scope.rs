@@ -54,6 +54,17 @@ pub fn children(pid: u32) -> Vec<u32> {
         .collect()
 }
 
+impl std::fmt::Display for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Node => f.write_str("every process on this node"),
+            Self::Tree(pid) => write!(f, "process {pid} and its descendants"),
+            Self::Cgroup(path) => write!(f, "the processes in {}", path.display()),
+            Self::Spawned => f.write_str("the command and its descendants"),
+        }
+    }
+}
+
 impl Scope {
     /// The processes to start from.
     pub(crate) fn roots(&self) -> Result<Vec<u32>, Error> {

@@ -62,10 +62,7 @@ fn add_samples(
     for (node, weight) in weights.into_iter().filter(|(_, weight)| weight.value > 0) {
         *samples.weights.entry(node).or_default() += weight;
     }
-    samples.coverage.observed_nanos += coverage.observed_nanos;
-    samples.coverage.elapsed_nanos += coverage.elapsed_nanos;
-    samples.coverage.events += coverage.events;
-    samples.coverage.variance += coverage.variance;
+    samples.coverage += coverage;
 }
 
 fn add_seconds(series: &mut Series, name: &str, nanos: u64) {
@@ -120,8 +117,8 @@ impl Watcher {
         }
         if let Some(nanos) = process.waits.since.as_mut().map(restart) {
             let waited = process.waits.take(process.pid, nanos, self.interval.table.stacks());
-            if self.probes.has_run_delay {
-                add_seconds(series, RUN_QUEUE, waited.run_delay_nanos);
+            if let Some(nanos) = waited.run_delay_nanos.filter(|_| self.probes.has_run_delay) {
+                add_seconds(series, RUN_QUEUE, nanos);
             }
             if self.wait_hook.is_some() {
                 let events = waited.weights.values().map(|weight| weight.observations).sum();
@@ -193,19 +190,6 @@ impl Watcher {
         self.interval.throttled_before = totals;
     }
 
-    /// Brings a process's labels and facts up to date: a title can change, and a pod be learned late.
-    fn describe_again(&mut self, process: &mut Process) {
-        let described = (process.is_job() || !process.cpu.is_empty())
-            .then(|| self.describer.describe(process.pid));
-        let Some(description) = described.flatten() else { return };
-        let facts = process
-            .is_job()
-            .then(|| self.describer.facts(process.pid, &description, &process.space.paths()));
-        if self.probes.maps.image(process.pid) == Some(process.image) {
-            (process.description, process.facts) = (Some(description), facts.unwrap_or_default());
-        }
-    }
-
     pub(super) fn cut(&mut self, launches: &[(LaunchKey, u64)]) -> Batch {
         let (now, now_unix) = (clock::now(), clock::unix_now());
         self.reconcile(now);
@@ -224,7 +208,9 @@ impl Watcher {
         let mut oldest_first: Vec<_> = processes.values_mut().collect();
         oldest_first.sort_by_key(|process| process.pid);
         for process in oldest_first {
-            self.describe_again(process);
+            if process.is_job() || !process.cpu.is_empty() {
+                process.describe_again(&mut self.describer, &self.probes.maps);
+            }
             self.flush(process, now);
         }
         processes.shrink_to_fit();

@@ -97,7 +97,7 @@ impl Watcher {
             && let Some(process) = self.processes.get_mut(&notice.header.image)
         {
             process.rereading.is_needed = true;
-            self.stale.entry(process.image).or_insert(process.rereading.due());
+            self.stale.entry(process.image).or_insert(process.rereading.due);
         }
     }
 
@@ -115,22 +115,24 @@ impl Watcher {
         let (started, libraries_before) = (clock::thread_cpu(), self.libraries.count());
         let pid = process.pid;
         // A first thread that has exited shows no mappings, but the others still do.
-        let space = [process.memory.0, pid].into_iter().find_map(|reader| {
+        let space = [pid, process.last_thread].into_iter().find_map(|reader| {
+            let space = process.space.reread(reader, &mut self.libraries, &self.failures)?;
             process.memory.0 = reader;
-            process.space.reread(reader, &mut self.libraries, &self.failures)
+            Some(space)
         });
-        let description =
-            process.description.is_none().then(|| self.describer.describe(pid)).flatten();
-        (process.rereading.is_needed, process.rereading.sampled, process.rereading.last) =
-            (false, 0, clock::now());
-        // Opening a library is paid once, so it does not count against the process.
-        if self.libraries.count() == libraries_before || process.rereading.cost == 0 {
-            process.rereading.cost = (clock::thread_cpu() - started).min(SECOND / 100);
-        }
+        let opened_none = self.libraries.count() == libraries_before;
+        process.rereading.done(clock::now(), opened_none.then(|| clock::thread_cpu() - started));
+        let is_watched = |pid| self.probes.maps.image(pid).is_some();
+        let describe = || self.describer.describe_with_ancestors(pid, &is_watched);
+        let description = process.description.is_none().then(describe).flatten();
         // After an exec or an exit, what was just read is another program's.
         let Some(space) = space.filter(|_| self.probes.maps.image(pid) == Some(image)) else {
             return;
         };
+        if space.paths() != process.space.paths() {
+            // Packages' versions are looked up in the background, and are there the second time.
+            process.facts_due = 2;
+        }
         process.space = Rc::new(space);
         process.description = process.description.take().or(description);
 
@@ -149,11 +151,6 @@ impl Watcher {
             settings.main_wait_nanos = self.options.period_nanos();
             settings.other_wait_nanos = settings.other_wait_nanos.max(settings.main_wait_nanos);
             process.waits.since.get_or_insert_with(clock::now);
-            if process.facts.is_empty()
-                && let Some(description) = &process.description
-            {
-                process.facts = self.describer.facts(pid, description, &process.space.paths());
-            }
             self.failures
                 .add(Failure::TooManyTasks, (!self.probes.maps.configure(image, settings)).into());
         }
@@ -188,6 +185,11 @@ impl Watcher {
             .any(|process| process.waits.since.is_some() && !process.waits.is_listed)
         {
             self.list_threads();
+        }
+        let wants_facts = |process: &&mut Process| process.facts_due > 0 && process.is_job();
+        for process in self.processes.values_mut().filter(wants_facts) {
+            process.facts_due -= 1;
+            process.describe_again(&mut self.describer, &self.probes.maps);
         }
         let period = self.options.period_nanos();
         for process in self.processes.values_mut().filter(|process| process.waits.since.is_some()) {

@@ -114,8 +114,7 @@ impl Profiler {
     }
 
     fn start_with(mut options: Options, is_dump: bool) -> Result<Self, Error> {
-        crate::kernel::check_privileges()?;
-        options.scope.roots()?;
+        check(&options.scope)?;
         raise_file_limit();
         let (mut probes, records) = Probes::load(options.scope == Scope::Node, options.links)?;
         let wait_hook =
@@ -225,6 +224,13 @@ impl Watcher {
             Record::Launch(sample) => self.launch_sample(sample),
         }
     }
+}
+
+/// Fails at once for the common reasons why a profiler cannot start.
+pub fn check(scope: &Scope) -> Result<(), Error> {
+    crate::kernel::check_privileges()?;
+    crate::kernel::read_btf()?;
+    scope.roots().map(drop)
 }
 
 /// The agent holds each mapped library open, and a node can have thousands.

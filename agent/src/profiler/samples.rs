@@ -52,9 +52,8 @@ impl Watcher {
             return None;
         }
         let process = self.processes.get_mut(&image)?;
-        process.has_run = true;
-        if process.rereading.is_due_for_sample(clock::now()) || process.rereading.last == 0 {
-            process.memory.0 = sample.tid;
+        (process.has_run, process.last_thread) = (true, sample.tid);
+        if process.rereading.is_due_for_sample(clock::now()) {
             self.reread(image);
         }
         let process = self.processes.get_mut(&image)?;

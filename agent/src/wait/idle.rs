@@ -1,7 +1,7 @@
 //! Tells a thread that is waiting for work from one whose work is waiting.
 //!
 //! A job has dozens of pool threads that are blocked all the time, and counting them would bury the
-//! few waits that hold it up. A process's first thread is never idle.
+//! few waits that hold it up. A process's first thread is idle only in a pool's worker process.
 
 use warpwatch_profile::{Frame, FrameKind};
 
@@ -18,7 +18,12 @@ const NATIVE_POOLS: [&str; 6] = [
 ];
 
 /// Python functions that are a pool worker's loop, by file and name.
-const PYTHON_POOLS: [(&str, &str); 4] = [
+const PYTHON_POOLS: [(&str, &str); 9] = [
+    ("/concurrent/futures/process.py", "_process_worker"),
+    ("/multiprocessing/forkserver.py", "main"),
+    ("/multiprocessing/resource_sharer.py", "_serve"),
+    ("/multiprocessing/resource_tracker.py", "main"),
+    ("/utils/data/_utils/worker.py", "_worker_loop"),
     ("/concurrent/futures/thread.py", "_worker"),
     ("/multiprocessing/pool.py", "worker"),
     ("/multiprocessing/queues.py", "_feed"),
@@ -26,7 +31,9 @@ const PYTHON_POOLS: [(&str, &str); 4] = [
 ];
 
 /// The standard library's files whose waits are for something to be handed over.
-const HANDOVERS: [&str; 5] = [
+const HANDOVERS: [&str; 7] = [
+    "/socket.py",
+    "/multiprocessing/synchronize.py",
     "/threading.py",
     "/queue.py",
     "/selectors.py",
@@ -40,6 +47,8 @@ const POOL_SIZE: usize = 3;
 /// What is known of the threads that waited on one stack.
 #[derive(Clone, Copy)]
 pub struct Waiter {
+    /// It is its process's first thread.
+    pub is_main: bool,
     /// It used under 1% of a CPU.
     pub is_quiet: bool,
     /// How many quiet threads waited on the same stack.
@@ -52,7 +61,7 @@ fn is_named(frame: &Frame, name: &str) -> bool {
     frame.name.rsplit('.').next() == Some(name)
 }
 
-/// Whether a wait of a thread other than the first is for work. The stack is given root first.
+/// Whether a wait is for work. The stack is given root first.
 pub fn is_idle(stack: &[&Frame], waiter: Waiter) -> bool {
     let reason =
         stack.last().and_then(|leaf| Reason::from_marker(&leaf.name)).unwrap_or(Reason::Other);
@@ -67,27 +76,32 @@ pub fn is_idle(stack: &[&Frame], waiter: Waiter) -> bool {
             NATIVE_POOLS.iter().any(|pool| frame.name.starts_with(pool))
                 || frame.file.starts_with("libgomp")
         });
-        return in_pool && could_be_for_work
-            || waiter.is_quiet && (reason != Reason::Io || waiter.is_parked);
+        let is_helper = waiter.is_quiet && (reason != Reason::Io || waiter.is_parked);
+        return !waiter.is_main && (in_pool && could_be_for_work || is_helper);
     };
     let is_handover = |frame: &Frame| HANDOVERS.iter().any(|file| frame.file.ends_with(file));
     let is_pool = |frame: &Frame| {
         PYTHON_POOLS.iter().any(|(file, name)| frame.file.ends_with(file) && is_named(frame, name))
     };
-    let in_pool = is_pool(innermost)
-        || python().find(|frame| !is_handover(frame)).is_some_and(|frame| is_pool(frame));
-    could_be_for_work && (in_pool || waiter.is_quiet && is_handover(innermost))
-        || waiter.is_quiet
-            && waiter.quiet_peers >= POOL_SIZE
-            && (reason == Reason::Sleep || waiter.is_parked)
+    let in_pool = python()
+        .find(|frame| !is_handover(frame) || is_pool(frame))
+        .is_some_and(|frame| is_pool(frame));
+    // A worker process reads its tasks from a pipe, where a thread would wait on a lock.
+    let reads_task = reason == Reason::Io && innermost.file.contains("/multiprocessing/");
+    let is_crowd = waiter.quiet_peers >= POOL_SIZE && (reason == Reason::Sleep || waiter.is_parked);
+    let is_bystander = could_be_for_work && is_handover(innermost) || is_crowd;
+    in_pool && (could_be_for_work || reads_task)
+        || !waiter.is_main && waiter.is_quiet && is_bystander
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const BUSY: Waiter = Waiter { is_quiet: false, quiet_peers: 0, is_parked: false };
-    const QUIET: Waiter = Waiter { is_quiet: true, quiet_peers: 1, is_parked: false };
+    const BUSY: Waiter =
+        Waiter { is_main: false, is_quiet: false, quiet_peers: 0, is_parked: false };
+    const QUIET: Waiter =
+        Waiter { is_main: false, is_quiet: true, quiet_peers: 1, is_parked: false };
 
     fn idle(stack: &str, reason: Reason, waiter: Waiter) -> bool {
         let frames: Vec<_> = stack.split(';').chain([reason.marker()]).map(Frame::parse).collect();
@@ -116,6 +130,19 @@ mod tests {
         let stack = "train (/app/t.py:5);Queue.get (/lib/queue.py:180);Condition.wait (/lib/threading.py:359)";
         assert!(idle(stack, Reason::Lock, QUIET));
         assert!(!idle(stack, Reason::Lock, BUSY));
+    }
+
+    #[test]
+    fn a_first_thread_is_idle_only_as_a_pools_worker() {
+        let main = Waiter { is_main: true, quiet_peers: 8, is_parked: true, ..QUIET };
+        let get = "Queue.get (/lib/multiprocessing/queues.py:113);wait (/lib/multiprocessing/connection.py:9)";
+        assert!(idle(
+            &format!("_worker_loop (/torch/utils/data/_utils/worker.py:334);{get}"),
+            Reason::Poll,
+            main
+        ));
+        assert!(!idle(&format!("train (/app/t.py:5);{get}"), Reason::Poll, main));
+        assert!(!idle("main (a.out);sleep (libc.so.6)", Reason::Sleep, main));
     }
 
     #[test]

@@ -42,15 +42,15 @@ pub struct Waited {
     pub weights: BTreeMap<Node, Weight>,
     pub variance: f64,
     pub idle_nanos: u64,
-    /// Time spent ready to run, but waiting for a CPU.
-    pub run_delay_nanos: u64,
+    /// Time spent ready to run, but waiting for a CPU. It is known only from a listing of threads.
+    pub run_delay_nanos: Option<u64>,
 }
 
 /// The waits of one process.
 #[derive(Default)]
 pub struct Waits {
     threads: FxHashMap<u32, Thread>,
-    run_delay: u64,
+    run_delay: Option<u64>,
     /// Since when waits have been timed in this interval.
     pub since: Option<u64>,
     /// Whether its threads have been listed, which starts the clock of those that were blocked.
@@ -87,7 +87,8 @@ impl Waits {
     pub fn listed(&mut self, status: &ThreadStatus) {
         let thread = self.threads.entry(status.tid).or_default();
         if self.is_listed {
-            self.run_delay += status.run_delay_nanos.saturating_sub(thread.run_delay);
+            *self.run_delay.get_or_insert(0) +=
+                status.run_delay_nanos.saturating_sub(thread.run_delay);
         } else {
             thread.cpu_before = status.moment.cpu_nanos;
         }
@@ -134,11 +135,12 @@ impl Waits {
             for (node, weight) in std::mem::take(&mut thread.weights) {
                 let quiet_peers = quiet_on.get(&node).copied().unwrap_or(0);
                 let waiter = Waiter {
+                    is_main: *tid == main_thread,
                     is_quiet: is_quiet(thread),
                     quiet_peers,
                     is_parked: long_waits.contains(&node),
                 };
-                if *tid != main_thread && is_idle(&stacks.path(node), waiter) {
+                if is_idle(&stacks.path(node), waiter) {
                     waited.idle_nanos += weight.value;
                 } else {
                     *waited.weights.entry(node).or_default() += weight;

@@ -6,3 +6,4 @@ mod commands;
 mod database;
 mod harness;
 mod lifecycle;
+mod live;

@@ -1,5 +1,7 @@
 //! Reads the kernel's account of a thread, at the offsets that the agent found in its BTF.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task_btf, bpf_ktime_get_ns, generated};
 use bytemuck::Pod;
@@ -26,17 +28,18 @@ pub fn random() -> u32 {
 /// Overwrites `into` from kernel memory, or with zeros if that cannot be read.
 #[inline(always)]
 #[allow(clippy::cast_possible_truncation, reason = "no struct here is 4 GiB")]
-fn read_into<T: Pod>(into: &mut T, address: u64) {
-    // SAFETY: the helper checks the source, and any bytes are a valid `T`.
-    unsafe { generated::bpf_probe_read_kernel((&raw mut *into).cast(), size_of::<T>() as u32, address as *const _) };
+fn read_into<T: Pod>(into: *mut T, address: u64) {
+    // SAFETY: the verifier checks the destination, and the helper the source.
+    unsafe { generated::bpf_probe_read_kernel(into.cast(), size_of::<T>() as u32, address as *const _) };
 }
 
 /// A member of a kernel struct, or zero if it cannot be read.
 #[inline(always)]
 pub fn member<T: Pod>(base: u64, offset: u32) -> T {
-    let mut read = T::zeroed();
-    read_into(&mut read, base.wrapping_add(offset.into()));
-    read
+    let mut read = MaybeUninit::uninit();
+    read_into(read.as_mut_ptr(), base.wrapping_add(offset.into()));
+    // SAFETY: it has just been overwritten, and any bytes are a valid `T`.
+    unsafe { read.assume_init() }
 }
 
 /// A `task_struct`. The verifier wants to know it as one for [`Self::moment`] only.
@@ -84,7 +87,7 @@ impl Task {
         moment.thread_pointer = member(task, config!(offsets.task_thread_pointer));
         moment.first_stack = member(address_space, config!(offsets.mm_start_stack));
         // SAFETY: the verifier checks that this is a task.
-        read_into(&mut moment.registers, unsafe { generated::bpf_task_pt_regs(self.0) }.cast_unsigned());
+        read_into(&raw mut moment.registers, unsafe { generated::bpf_task_pt_regs(self.0) }.cast_unsigned());
     }
 }
 

@@ -1,0 +1,100 @@
+//! `warpwatch dump`: every thread's stack, now.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde_json::json;
+use warpwatch_agent::{ThreadDump, ThreadState};
+use warpwatch_profile::FrameKind;
+
+use crate::output::{self, printable};
+
+/// The options of a dump.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Dump this process and its descendants. It is neither stopped nor signalled
+    #[arg(long)]
+    pid: u32,
+    /// Leave out the native frames of threads that have Python frames
+    #[arg(long)]
+    python_only: bool,
+    /// What to print
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+fn state(thread: &ThreadDump) -> &'static str {
+    match thread.state {
+        ThreadState::Running => "running",
+        ThreadState::Blocked(reason) => reason.trim_matches(['[', ']']),
+        ThreadState::Unknown => "not caught, so it has no stack",
+    }
+}
+
+/// Threads with the same stack are shown once, in the order of the first of each.
+fn text(threads: &[ThreadDump]) -> String {
+    let mut groups: Vec<Vec<&ThreadDump>> = Vec::new();
+    for thread in threads {
+        let is_same = |first: &ThreadDump| {
+            (first.state, first.holds_gil, &first.frames)
+                == (thread.state, thread.holds_gil, &thread.frames)
+        };
+        match groups.iter_mut().find(|group| is_same(group[0])) {
+            Some(group) => group.push(thread),
+            None => groups.push(vec![thread]),
+        }
+    }
+    let mut text = String::new();
+    for process in threads.chunk_by(|one, other| one.pid == other.pid) {
+        let python = process[0]
+            .python
+            .as_ref()
+            .map(|version| format!(", Python {version}"))
+            .unwrap_or_default();
+        let plural = if process.len() == 1 { "" } else { "s" };
+        let _ =
+            writeln!(text, "Process {}{python}: {} thread{plural}", process[0].pid, process.len());
+    }
+    text.push_str("Stacks have the most recent call first.\n");
+    for group in groups {
+        let names: Vec<_> =
+            group.iter().map(|thread| format!("{} {:?}", thread.tid, thread.name)).collect();
+        let heading =
+            if group.len() == 1 { "Thread".to_owned() } else { format!("{} threads", group.len()) };
+        let gil = if group[0].holds_gil { ", holds the GIL" } else { "" };
+        let _ = writeln!(text, "\n{heading} {}: {}{gil}", names.join(", "), state(group[0]));
+        for frame in group[0].frames.iter().rev() {
+            let _ = writeln!(text, "    {}", printable(&frame.to_string()));
+        }
+    }
+    text
+}
+
+fn json(threads: &[ThreadDump]) -> String {
+    let threads = threads.iter().map(|thread| {
+        let ThreadDump { pid, python, tid, name, holds_gil, frames, .. } = thread;
+        let frames: Vec<_> = frames.iter().map(ToString::to_string).collect();
+        json!({"pid": pid, "python": python, "tid": tid, "name": name, "state": state(thread), "holds_gil": holds_gil, "frames": frames})
+    });
+    format!("{}\n", json!({"threads": threads.collect::<Vec<_>>()}))
+}
+
+/// Takes the dump, and prints it.
+pub fn run(args: &Args) -> Result<()> {
+    let mut threads = warpwatch_agent::dump(args.pid)?;
+    for ThreadDump { frames, .. } in &mut threads {
+        if args.python_only && frames.iter().any(|frame| frame.kind == FrameKind::Python) {
+            frames.retain(|frame| frame.kind != FrameKind::Native);
+        }
+    }
+    output::print(match args.format {
+        Format::Text => text(&threads),
+        Format::Json => json(&threads),
+    })
+}
