@@ -7,6 +7,7 @@
 //! | `native` | Unwinds and names native code |
 //! | `python` | Finds CPython, names its frames, and merges them in |
 //! | `cuda` | Places launch probes, and names kernels |
+//! | `nvml` | The GPUs' own figures, read in a child process: [`GpuMonitor`] |
 //! | `wait` | Accounts for blocked time |
 //! | `describe` | Labels, and facts about a run |
 //! | `profiler` | The loop that joins these: [`Profiler`] and [`dump`] |
@@ -33,6 +34,7 @@ mod failure;
 mod kernel;
 mod metrics;
 mod native;
+mod nvml;
 mod process;
 mod profiler;
 mod python;
@@ -45,6 +47,9 @@ pub use agent::{Agent, AgentOptions};
 pub use error::Error;
 pub use failure::{Failure, Failures};
 pub use kernel::{LinkKind, check_privileges, kernel_release};
+pub use nvml::{
+    GpuMonitor, NVML_SUBCOMMAND, NvmlDevice, NvmlFailure, NvmlReport, probe_nvml, run_nvml_child,
+};
 pub use process::Scope;
 pub use profiler::{
     Options, ProcessStatus, Profiler, Status, ThreadDump, ThreadState, check, dump,

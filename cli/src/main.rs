@@ -54,6 +54,8 @@ enum Command {
     Query(query::Args),
     #[command(name = warpwatch_store::engine::SUBCOMMAND, hide = true)]
     Engine { folder: PathBuf, library: PathBuf },
+    #[command(name = warpwatch_agent::NVML_SUBCOMMAND, hide = true)]
+    Nvml,
 }
 
 /// Starts no thread before it knows the subcommand, since some must begin with none.
@@ -68,6 +70,7 @@ fn main() -> ExitCode {
             Command::Doctor(args) => doctor::run(&args),
             Command::Server(args) => block_on(server::run(args)),
             Command::Query(args) => query::run(&args),
+            Command::Nvml => Ok(warpwatch_agent::run_nvml_child()?),
             Command::Engine { folder, library } => {
                 Ok(warpwatch_store::engine::run_child(&folder, &library)?)
             }
