@@ -8,6 +8,7 @@
 
 struct CUctx_st {
     atomic_int references;
+    atomic_uint flags;
 };
 
 static struct CUctx_st primary;
@@ -33,7 +34,11 @@ CUresult check_context(CUcontext context) {
 
 CUresult check_current_context(void) { return check_context(current); }
 
-static CUresult check_device(CUdevice device) {
+bool context_sleeps(void) {
+    return (primary.flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
+}
+
+CUresult check_device(CUdevice device) {
     TRY(check_initialized());
     return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
@@ -84,6 +89,12 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
     TRY(check_device(device));
     TRY(check_context(&primary));
     primary.references--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice device, unsigned flags) {
+    TRY(check_device(device));
+    primary.flags = flags;
     return CUDA_SUCCESS;
 }
 

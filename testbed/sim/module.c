@@ -3,29 +3,47 @@
 
 #include "driver.h"
 
+// Where a CUfunction holds a pointer to its name. Public code finds it 8 bytes into NVIDIA's.
+#ifndef NAME_OFFSET
+#define NAME_OFFSET 8
+#endif
+_Static_assert(NAME_OFFSET % 8 == 0 && NAME_OFFSET >= 8 && NAME_OFFSET <= 8 * EXPOSED_WORDS, "");
+
+static struct code *add(struct code *parent, enum kind kind, struct counter *counter) {
+    struct code *code = handle_create(kind, sizeof *code);
+    code->counter = counter;
+    code->sibling = parent->children;
+    parent->children = code;
+    // In a function, every other word passes for a name. In a kernel, none does.
+    for (int i = 0; i < EXPOSED_WORDS; i++) {
+        code->handle.exposed[i] = kind == FUNCTION ? (void *)"cubin_sm_90" : parent;
+    }
+    if (kind == FUNCTION) code->handle.exposed[NAME_OFFSET / 8 - 1] = counter->name;
+    return code;
+}
+
 static CUresult load(void *out, const char *ptx, enum kind kind) {
     static const char directive[] = ".entry ";
     if (!out || !ptx) return CUDA_ERROR_INVALID_VALUE;
     if (!strstr(ptx, directive)) return CUDA_ERROR_INVALID_IMAGE;
 
-    struct handle *image = handle_create(kind, NULL, NULL);
+    struct code *image = handle_create(kind, sizeof *image);
     while ((ptx = strstr(ptx, directive))) {
         ptx += strlen(directive);
         // The characters of a PTX identifier. None needs escaping in JSON.
         size_t length = strspn(ptx, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_$");
-        struct counter *counter = counter_named(ptx, length);
-        struct handle *parent = kind == LIBRARY ? handle_create(KERNEL, image, counter) : image;
-        handle_create(FUNCTION, parent, counter);
+        struct counter *counter = counter_named(LAUNCHES, ptx, length);
+        add(kind == LIBRARY ? add(image, KERNEL, counter) : image, FUNCTION, counter);
     }
     memcpy(out, &image, sizeof image);
     return CUDA_SUCCESS;
 }
 
 static CUresult look_up(void *out, const void *opaque, enum kind kind, const char *name) {
-    const struct handle *image = opaque;
+    const struct code *image = opaque;
     TRY(check_handle(image, kind));
     if (!out || !name) return CUDA_ERROR_INVALID_VALUE;
-    for (struct handle *entry = image->children; entry; entry = entry->next) {
+    for (struct code *entry = image->children; entry; entry = entry->sibling) {
         if (strcmp(entry->counter->name, name) == 0) {
             memcpy(out, &entry, sizeof entry);
             return CUDA_SUCCESS;
@@ -34,9 +52,14 @@ static CUresult look_up(void *out, const void *opaque, enum kind kind, const cha
     return CUDA_ERROR_NOT_FOUND;
 }
 
+static void destroy(struct code *code) {
+    for (struct code *child = code->children; child; child = child->sibling) destroy(child);
+    handle_destroy(code);
+}
+
 static CUresult unload(void *image, enum kind kind) {
     TRY(check_handle(image, kind));
-    handle_destroy(image);
+    destroy(image);
     return CUDA_SUCCESS;
 }
 
@@ -79,6 +102,6 @@ CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
     TRY(check_current_context());
     TRY(check_handle(kernel, KERNEL));
     if (!function) return CUDA_ERROR_INVALID_VALUE;
-    *function = (CUfunction)((struct handle *)kernel)->children;
+    *function = (CUfunction)((struct code *)kernel)->children;
     return CUDA_SUCCESS;
 }

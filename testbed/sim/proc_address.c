@@ -32,6 +32,64 @@
     X(cuStreamSynchronize, 7000, _ptsz, cuStreamSynchronize_ptsz)                                  \
     X(cuCtxSynchronize, 2000, , cuCtxSynchronize)                                                  \
     X(cuCtxSynchronize, 13000, , cuCtxSynchronize_v2)                                              \
+    X(cuDevicePrimaryCtxSetFlags, 11000, , cuDevicePrimaryCtxSetFlags_v2)                          \
+    X(cuStreamCreate, 2000, , cuStreamCreate)                                                      \
+    X(cuStreamDestroy, 4000, , cuStreamDestroy_v2)                                                 \
+    X(cuStreamWaitEvent, 3020, , cuStreamWaitEvent)                                                \
+    X(cuStreamWaitEvent, 7000, _ptsz, cuStreamWaitEvent_ptsz)                                      \
+    X(cuEventCreate, 2000, , cuEventCreate)                                                        \
+    X(cuEventDestroy, 4000, , cuEventDestroy_v2)                                                   \
+    X(cuEventRecord, 2000, , cuEventRecord)                                                        \
+    X(cuEventRecord, 7000, _ptsz, cuEventRecord_ptsz)                                              \
+    X(cuEventSynchronize, 2000, , cuEventSynchronize)                                              \
+    X(cuStreamBeginCapture, 10000, , cuStreamBeginCapture)                                         \
+    X(cuStreamBeginCapture, 10000, _ptsz, cuStreamBeginCapture_ptsz)                               \
+    X(cuStreamBeginCapture, 10010, , cuStreamBeginCapture_v2)                                      \
+    X(cuStreamBeginCapture, 10010, _ptsz, cuStreamBeginCapture_v2_ptsz)                            \
+    X(cuStreamEndCapture, 10000, , cuStreamEndCapture)                                             \
+    X(cuStreamEndCapture, 10000, _ptsz, cuStreamEndCapture_ptsz)                                   \
+    X(cuStreamIsCapturing, 10000, , cuStreamIsCapturing)                                           \
+    X(cuStreamIsCapturing, 10000, _ptsz, cuStreamIsCapturing_ptsz)                                 \
+    X(cuGraphInstantiate, 11000, , cuGraphInstantiate_v2)                                          \
+    X(cuGraphInstantiateWithFlags, 11040, , cuGraphInstantiateWithFlags)                           \
+    X(cuGraphInstantiateWithParams, 12000, , cuGraphInstantiateWithParams)                         \
+    X(cuGraphInstantiateWithParams, 12000, _ptsz, cuGraphInstantiateWithParams_ptsz)               \
+    X(cuGraphLaunch, 10000, , cuGraphLaunch)                                                       \
+    X(cuGraphLaunch, 10000, _ptsz, cuGraphLaunch_ptsz)                                             \
+    X(cuGraphDestroy, 10000, , cuGraphDestroy)                                                     \
+    X(cuGraphExecDestroy, 10000, , cuGraphExecDestroy)                                             \
+    X(cuMemcpy, 4000, , cuMemcpy)                                                                  \
+    X(cuMemcpy, 7000, _ptds, cuMemcpy_ptds)                                                        \
+    X(cuMemcpyAsync, 4000, , cuMemcpyAsync)                                                        \
+    X(cuMemcpyAsync, 7000, _ptsz, cuMemcpyAsync_ptsz)                                              \
+    X(cuMemcpyHtoD, 3020, , cuMemcpyHtoD_v2)                                                       \
+    X(cuMemcpyHtoD, 7000, _ptds, cuMemcpyHtoD_v2_ptds)                                             \
+    X(cuMemcpyHtoDAsync, 3020, , cuMemcpyHtoDAsync_v2)                                             \
+    X(cuMemcpyHtoDAsync, 7000, _ptsz, cuMemcpyHtoDAsync_v2_ptsz)                                   \
+    X(cuMemcpyDtoH, 3020, , cuMemcpyDtoH_v2)                                                       \
+    X(cuMemcpyDtoH, 7000, _ptds, cuMemcpyDtoH_v2_ptds)                                             \
+    X(cuMemcpyDtoHAsync, 3020, , cuMemcpyDtoHAsync_v2)                                             \
+    X(cuMemcpyDtoHAsync, 7000, _ptsz, cuMemcpyDtoHAsync_v2_ptsz)                                   \
+    X(cuMemcpyDtoD, 3020, , cuMemcpyDtoD_v2)                                                       \
+    X(cuMemcpyDtoD, 7000, _ptds, cuMemcpyDtoD_v2_ptds)                                             \
+    X(cuMemcpyDtoDAsync, 3020, , cuMemcpyDtoDAsync_v2)                                             \
+    X(cuMemcpyDtoDAsync, 7000, _ptsz, cuMemcpyDtoDAsync_v2_ptsz)                                   \
+    X(cuMemcpyPeerAsync, 4000, , cuMemcpyPeerAsync)                                                \
+    X(cuMemcpyPeerAsync, 7000, _ptsz, cuMemcpyPeerAsync_ptsz)                                      \
+    X(cuMemcpy2DAsync, 3020, , cuMemcpy2DAsync_v2)                                                 \
+    X(cuMemcpy2DAsync, 7000, _ptsz, cuMemcpy2DAsync_v2_ptsz)                                       \
+    X(cuMemAlloc, 3020, , cuMemAlloc_v2)                                                           \
+    X(cuMemAllocManaged, 6000, , cuMemAllocManaged)                                                \
+    X(cuMemFree, 3020, , cuMemFree_v2)                                                             \
+    X(cuMemAllocAsync, 11020, , cuMemAllocAsync)                                                   \
+    X(cuMemAllocAsync, 11020, _ptsz, cuMemAllocAsync_ptsz)                                         \
+    X(cuMemAllocFromPoolAsync, 11020, , cuMemAllocFromPoolAsync)                                   \
+    X(cuMemAllocFromPoolAsync, 11020, _ptsz, cuMemAllocFromPoolAsync_ptsz)                         \
+    X(cuMemFreeAsync, 11020, , cuMemFreeAsync)                                                     \
+    X(cuMemFreeAsync, 11020, _ptsz, cuMemFreeAsync_ptsz)                                           \
+    X(cuDeviceGetDefaultMemPool, 11020, , cuDeviceGetDefaultMemPool)                               \
+    X(cuMemCreate, 10020, , cuMemCreate)                                                           \
+    X(cuMemRelease, 10020, , cuMemRelease)                                                         \
     X(cuGetProcAddress, 11030, , cuGetProcAddress)                                                 \
     X(cuGetProcAddress, 12000, , cuGetProcAddress_v2)
 

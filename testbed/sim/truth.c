@@ -1,4 +1,4 @@
-// The ground truth that tests compare a profile with: launches that ran, by kernel name.
+// The ground truth that tests compare a profile with. Calls that were refused are not in it.
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,13 +6,22 @@
 
 #include "driver.h"
 
-static pthread_mutex_t insertion = PTHREAD_MUTEX_INITIALIZER;
-// Only ever grows at its head, so reading needs no lock.
-static struct counter *_Atomic counters;
+static const char *const keys[SUBJECTS][FATES] = {
+    [LAUNCHES] = {"launches", "captured_launches", "replayed_launches"},
+    [COPIES] = {"copy_bytes", "captured_copy_bytes", "replayed_copy_bytes"},
+    // A replay runs NCCL's kernel, and the driver cannot tell how much that moves.
+    [COLLECTIVES] = {"collective_bytes", "captured_collective_bytes"},
+};
 
-struct counter *counter_named(const char *name, size_t length) {
+atomic_ulong graph_replays, allocated_bytes, spinning_nanos, sleeping_nanos;
+
+static pthread_mutex_t insertion = PTHREAD_MUTEX_INITIALIZER;
+// Each only ever grows at its head, so reading needs no lock.
+static struct counter *_Atomic counters[SUBJECTS];
+
+struct counter *counter_named(enum subject subject, const char *name, size_t length) {
     pthread_mutex_lock(&insertion);
-    struct counter *counter = counters;
+    struct counter *counter = counters[subject];
     while (counter && (strncmp(counter->name, name, length) != 0 || counter->name[length])) {
         counter = counter->next;
     }
@@ -20,24 +29,41 @@ struct counter *counter_named(const char *name, size_t length) {
         counter = calloc(1, sizeof *counter + length + 1);
         if (!counter) abort_because("out of memory");
         memcpy(counter->name, name, length);
-        counter->next = counters;
-        counters = counter;
+        counter->next = counters[subject];
+        counters[subject] = counter;
     }
     pthread_mutex_unlock(&insertion);
     return counter;
 }
 
-static void write_and_close(FILE *out) {
-    if (!out) abort_because("cannot write the ground truth");
+void simulatedGpuCountCollective(const char *call, size_t bytes, int captured) {
+    counter_named(COLLECTIVES, call, strlen(call))->totals[captured ? CAPTURED : RAN] += bytes;
+}
+
+static void write_totals(FILE *out, enum subject subject, enum fate fate) {
     const char *separator = "";
-    fputs("{\"launches\": {", out);
-    for (struct counter *counter = counters; counter; counter = counter->next) {
-        unsigned long launches = counter->launches;
-        if (!launches) continue;
-        fprintf(out, "%s\"%s\": %lu", separator, counter->name, launches);
+    fprintf(out, "\"%s\": {", keys[subject][fate]);
+    for (struct counter *counter = counters[subject]; counter; counter = counter->next) {
+        unsigned long total = counter->totals[fate];
+        if (!total) continue;
+        fprintf(out, "%s\"%s\": %lu", separator, counter->name, total);
         separator = ", ";
     }
-    fputs("}}\n", out);
+    fputs("}, ", out);
+}
+
+static void write_and_close(FILE *out) {
+    if (!out) abort_because("cannot write the ground truth");
+    fputs("{", out);
+    for (enum subject subject = 0; subject < SUBJECTS; subject++) {
+        for (enum fate fate = 0; fate < FATES && keys[subject][fate]; fate++) {
+            write_totals(out, subject, fate);
+        }
+    }
+    fprintf(out, "\"graph_replays\": %lu, \"allocated_bytes\": %lu, ", graph_replays,
+            allocated_bytes);
+    fprintf(out, "\"wait_nanos\": {\"spinning\": %lu, \"sleeping\": %lu}}\n", spinning_nanos,
+            sleeping_nanos);
     if (fclose(out) != 0) abort_because("cannot write the ground truth");
 }
 

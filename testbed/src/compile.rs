@@ -3,6 +3,7 @@
 //! Each output has a folder named by a hash of its inputs. So it is built once however many test
 //! processes ask, and is never replaced under a process that has it mapped.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -23,12 +24,46 @@ pub enum Runtime {
 
 /// The simulated driver: a `libcuda.so.1` whose folder can go in `LD_LIBRARY_PATH`.
 pub fn simulated_libcuda() -> PathBuf {
+    build_simulated("libcuda.so.1", &[])
+}
+
+/// Another build of the simulated driver, with its own build id. Its `CUfunction` points to the
+/// kernel's name `offset` bytes in (16, 24 or 32), and to a string that is no name 8 bytes in.
+pub fn simulated_libcuda_with_name_at(offset: usize) -> PathBuf {
+    build_simulated("libcuda.so.1", &[&format!("-DNAME_OFFSET={offset}")])
+}
+
+/// The simulated runtime: a `libcudart.so.13` that loads `libcuda.so.1` at its first use.
+pub fn simulated_libcudart() -> PathBuf {
+    build_simulated("libcudart.so.13", &["runtime"])
+}
+
+/// The simulated NCCL: a `libnccl.so.2` that loads `libcuda.so.1` at its first use.
+pub fn simulated_libnccl() -> PathBuf {
+    build_simulated("libnccl.so.2", &["nccl"])
+}
+
+/// An `LD_LIBRARY_PATH` under which a program gets the simulated driver, runtime and NCCL.
+pub fn simulated_library_path() -> OsString {
+    let libraries = [simulated_libcuda(), simulated_libcudart(), simulated_libnccl()];
+    env::join_paths(libraries.iter().filter_map(|library| library.parent()))
+        .expect("the target folder's path has no colon")
+}
+
+fn build_simulated(name: &str, arguments: &[&str]) -> PathBuf {
     let sim = testbed_dir().join("sim");
-    let mut sources: Vec<PathBuf> = fs::read_dir(&sim)
+    build(name, &files_under(&sim), Command::new(sim.join("build")).args(arguments))
+}
+
+fn files_under(path: &Path) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return vec![path.to_owned()];
+    }
+    let mut entries: Vec<PathBuf> = fs::read_dir(path)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .expect("testbed/sim is readable");
-    sources.sort();
-    build("libcuda.so.1", &sources, &mut Command::new(sim.join("build")))
+        .expect("the testbed is readable");
+    entries.sort();
+    entries.iter().flat_map(|entry| files_under(entry)).collect()
 }
 
 /// Compiles one C file with warnings denied. `flags` come last, so they may name libraries, or

@@ -31,7 +31,10 @@ mod tool;
 
 use std::path::{Path, PathBuf};
 
-pub use compile::{Runtime, compile_c, compile_cuda, simulated_libcuda};
+pub use compile::{
+    Runtime, compile_c, compile_cuda, simulated_libcuda, simulated_libcuda_with_name_at,
+    simulated_libcudart, simulated_libnccl, simulated_library_path,
+};
 pub use driven::Driven;
 pub use skip::is_root;
 #[doc(hidden)]
@@ -39,7 +42,7 @@ pub use skip::skip;
 pub use tool::Tool;
 
 /// The environment variable that names the file to which the simulated driver writes
-/// `{"launches": {KERNEL: COUNT}}` when its process exits.
+/// its ground truth, as JSON, when its process exits.
 pub const TRUTH_FILE_VARIABLE: &str = "SIMULATED_GPU_TRUTH";
 
 /// The path of a file in `testbed/workloads`.

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cuda_driver import Driver, Handle
+from cuda_driver import DEFAULT_STREAM, Driver, Handle
 
 
 class Loading(Enum):
@@ -51,12 +51,13 @@ class Device:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
+        self.stream = DEFAULT_STREAM
         self._handles: dict[Kernel, Handle] = {}
 
     def launch(self, kernel: Kernel) -> None:
         if kernel not in self._handles:
             self._handles[kernel] = self._load(kernel)
-        self.driver.launch(self._handles[kernel], kernel.blocks, kernel.entry)
+        self.driver.launch(self._handles[kernel], kernel.blocks, kernel.entry, self.stream)
 
     def _load(self, kernel: Kernel) -> Handle:
         driver, name = self.driver, kernel.name

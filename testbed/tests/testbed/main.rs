@@ -2,6 +2,7 @@
 
 mod install;
 mod simulated_gpu;
+mod simulated_streams;
 mod skips;
 mod up;
 mod workloads;

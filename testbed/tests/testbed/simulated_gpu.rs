@@ -1,12 +1,16 @@
 //! The simulated driver against NVIDIA's headers, NVIDIA's library and its own promises.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
-use warpwatch_testbed::{TRUTH_FILE_VARIABLE, Tool, require, simulated_libcuda, workload};
+use warpwatch_testbed::{
+    TRUTH_FILE_VARIABLE, Tool, require, simulated_libcuda, simulated_libcuda_with_name_at,
+    simulated_libcudart, simulated_libnccl, workload,
+};
 
 use crate::{repo, stderr, stdout};
 
@@ -19,7 +23,7 @@ fn script(python: &Path, libcuda: &Path, code: &str) -> Command {
     command
 }
 
-fn simulate(python: &Path, code: &str) -> Output {
+pub(crate) fn simulate(python: &Path, code: &str) -> Output {
     script(python, &simulated_libcuda(), code).output().unwrap()
 }
 
@@ -27,12 +31,14 @@ fn simulate(python: &Path, code: &str) -> Output {
 fn building_with_nvidias_headers_gives_the_same_bytes() {
     let headers = require!(Tool::CudaHeaders);
     let dir = tempfile::tempdir().unwrap();
-    let checked = dir.path().join("libcuda.so.1");
-    let mut build = Command::new(repo().join("testbed/sim/build"));
-    build.arg("-o").arg(&checked).arg("-DNVIDIA_HEADERS").arg("-I").arg(headers);
-    stdout(&build.output().unwrap());
-    let same = fs::read(checked).unwrap() == fs::read(simulated_libcuda()).unwrap();
-    assert!(same, "a value or an offset in sim/api.h differs from NVIDIA's");
+    let checked = dir.path().join("checked");
+    for (part, plain) in [(None, simulated_libcuda()), (Some("runtime"), simulated_libcudart())] {
+        let mut build = Command::new(repo().join("testbed/sim/build"));
+        build.args(part).arg("-o").arg(&checked).arg("-DNVIDIA_HEADERS");
+        stdout(&build.arg("-isystem").arg(&headers).output().unwrap());
+        let same = fs::read(&checked).unwrap() == fs::read(&plain).unwrap();
+        assert!(same, "a value or an offset in {} differs from NVIDIA's", plain.display());
+    }
 }
 
 #[test]
@@ -45,8 +51,13 @@ print(lib.cuLaunchKernel(None, 1, 1, 1, 1, 1, 1, 0, None, None, None), lib.cuCtx
 print(lib.cuDeviceGetCount(byref(out)), lib.cuModuleLoadData(byref(out), ptx(["a"])))
 print(lib.cuDriverGetVersion(byref(out)), lib.cuStreamSynchronize(None))
 for name in ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuCtxSynchronize",
-             "cuStreamSynchronize", "cuGetProcAddress", "cuLibraryGetKernel", "cuNothing"]:
-    variants = [name + suffix for suffix in ["", "_v2", "_ptsz"] if hasattr(lib, name + suffix)]
+             "cuStreamSynchronize", "cuGetProcAddress", "cuLibraryGetKernel", "cuNothing",
+             "cuStreamBeginCapture", "cuStreamEndCapture", "cuStreamWaitEvent", "cuEventRecord",
+             "cuGraphInstantiate", "cuGraphInstantiateWithFlags", "cuGraphInstantiateWithParams",
+             "cuGraphLaunch", "cuMemcpy", "cuMemcpyAsync", "cuMemcpyHtoD", "cuMemcpyDtoHAsync",
+             "cuMemcpyPeerAsync", "cuMemcpy2DAsync", "cuMemAlloc", "cuMemAllocAsync"]:
+    forms = [name + edition + form for edition in ["", "_v2"] for form in ["", "_ptsz", "_ptds"]]
+    variants = [form for form in forms if hasattr(lib, form)]
     exported = {cast(getattr(lib, variant), c_void_p).value: variant for variant in variants}
     for version in [11030, 12000, 13000, 99000]:
         for flags in map(c_uint64, [0, 1, 2]):
@@ -87,7 +98,7 @@ list(ThreadPoolExecutor(6).map(launch_all, names + [name + "_ptsz" for name in n
     stdout(&command.env(TRUTH_FILE_VARIABLE, file.path()).output().unwrap());
     let truth: Value = serde_json::from_reader(file).unwrap();
     let launches = json!({"function": 6000, "kernel": 12000, "kernel_function": 18000});
-    assert_eq!(truth, json!({"launches": launches}));
+    assert_eq!(truth["launches"], launches);
 }
 
 #[test]
@@ -146,12 +157,46 @@ cuda.launch(function)
 "#;
     let output = simulate(&python, code);
     assert_eq!(output.status.signal(), Some(SIGABRT));
-    assert!(stderr(&output).contains("used after it was unloaded"));
+    assert!(stderr(&output).contains("used after it was destroyed"));
 }
 
 #[test]
 fn it_is_stripped_but_has_unwind_tables() {
-    let sections = Command::new("readelf").arg("-SW").arg(simulated_libcuda()).output().unwrap();
-    let sections = stdout(&sections);
-    assert!(sections.contains(".eh_frame") && !sections.contains(".symtab"), "{sections}");
+    for library in [simulated_libcuda(), simulated_libcudart(), simulated_libnccl()] {
+        let sections = stdout(&Command::new("readelf").arg("-SW").arg(library).output().unwrap());
+        assert!(sections.contains(".eh_frame") && !sections.contains(".symtab"), "{sections}");
+    }
+}
+
+fn exports(library: &Path) -> BTreeSet<String> {
+    let mut nm = Command::new("nm");
+    let listing = stdout(&nm.args(["-Dj", "--defined-only"]).arg(library).output().unwrap());
+    listing.lines().filter(|name| !name.starts_with("simulatedGpu")).map(str::to_owned).collect()
+}
+
+#[test]
+fn it_exports_only_nvidias_names_each_with_its_per_thread_form() {
+    let real = exports(&require!(Tool::Libcuda(595)));
+    let simulated = exports(&simulated_libcuda());
+    let forms = |name| ["", "_ptsz", "_ptds"].map(|suffix| format!("{name}{suffix}"));
+    let expected = simulated.iter().flat_map(forms).filter(|name| real.contains(name));
+    assert_eq!(simulated, expected.collect());
+
+    let real_runtime = exports(&require!(Tool::Cudart13));
+    assert_eq!(&exports(&simulated_libcudart()) - &real_runtime, BTreeSet::new());
+}
+
+#[test]
+fn a_function_points_to_its_name_at_an_offset_that_depends_on_the_build() {
+    let python = require!(Tool::DebianPython);
+    let code = r#"
+cuda.initialize()
+kernel = cuda.library_kernel(cuda.load_library(["wanted"]), "wanted")
+for handle in [cuda.kernel_function(kernel), kernel]:
+    strings = cast(handle, POINTER(c_char_p))
+    print([8 * word for word in range(1, 5) if strings[word] == b"wanted"])
+"#;
+    assert_eq!(stdout(&simulate(&python, code)), "[8]\n[]\n");
+    let moved = script(&python, &simulated_libcuda_with_name_at(24), code).output().unwrap();
+    assert_eq!(stdout(&moved), "[24]\n[]\n");
 }
