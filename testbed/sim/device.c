@@ -41,9 +41,9 @@ uint64_t device_run(const struct work *work, enum fate fate, uint64_t submitted)
         memmove(work->copy.to + row * work->copy.to_pitch,
                 work->copy.from + row * work->copy.from_pitch, work->copy.width);
     }
-    uint64_t start = idle_at, end;
+    uint64_t nanos = work->nanos + (work->program ? program_run(work) : 0), start = idle_at, end;
     do {
-        end = (start > submitted ? start : submitted) + work->nanos;
+        end = (start > submitted ? start : submitted) + nanos;
     } while (!atomic_compare_exchange_weak(&idle_at, &start, end));
     return end;
 }

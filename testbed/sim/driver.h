@@ -61,14 +61,19 @@ struct code {
     // A module's functions, a library's kernels, or a kernel's one function.
     struct code *children, *sibling;
     struct counter *counter;
+    // Null for a kernel that only returns.
+    const struct program *program;
 };
 
 // device.c
+enum { MAX_PARAMETERS = 4 };
 struct work {
     struct counter *counter;
     // What the counter gains: one launch, or a copy's bytes.
     uint64_t amount;
     uint64_t nanos;
+    const struct program *program;
+    uint64_t threads, arguments[MAX_PARAMETERS];
     // A launch copies no rows.
     struct {
         char *to;
@@ -82,6 +87,12 @@ void wait_until(uint64_t deadline, bool sleep);
 uint64_t device_idle_at(void);
 // Counts the work, gives it its effect at once, and returns when the device will have ended it.
 uint64_t device_run(const struct work *work, enum fate fate, uint64_t submitted);
+
+// ptx.c
+const struct program *program_parse(const char *entry);
+CUresult program_bind(const struct program *program, void **params, struct work *work);
+// Returns the device time that the kernel spent reading the clock.
+uint64_t program_run(const struct work *work);
 
 // stream.c
 struct stream {

@@ -1,4 +1,4 @@
-// Kernel launches. Outside a capture they take no lock and allocate nothing.
+// Kernel launches. An empty kernel, outside a capture, takes no lock and allocates nothing.
 #include "driver.h"
 
 enum {
@@ -27,7 +27,9 @@ static CUresult launch(const CUlaunchConfig *config, CUstream null_stream, CUfun
         .counter = code->counter,
         .amount = 1,
         .nanos = DEVICE_NANOS_PER_LAUNCH + blocks * DEVICE_NANOS_PER_BLOCK,
+        .threads = blocks * threads,
     };
+    if (code->program) TRY(program_bind(code->program, params, &work));
     uint64_t submitted = now();
     TRY(stream_submit(stream, &work, submitted));
     spin_until(submitted + HOST_NANOS_PER_LAUNCH);

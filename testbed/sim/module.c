@@ -1,4 +1,4 @@
-// Modules and libraries. An image is PTX text, of which only the `.entry NAME` parts are read.
+// Modules and libraries. An image is PTX text, of which only the `.entry` parts are read.
 #include <string.h>
 
 #include "driver.h"
@@ -9,9 +9,11 @@
 #endif
 _Static_assert(NAME_OFFSET % 8 == 0 && NAME_OFFSET >= 8 && NAME_OFFSET <= 8 * EXPOSED_WORDS, "");
 
-static struct code *add(struct code *parent, enum kind kind, struct counter *counter) {
+static struct code *add(struct code *parent, enum kind kind, struct counter *counter,
+                        const struct program *program) {
     struct code *code = handle_create(kind, sizeof *code);
     code->counter = counter;
+    code->program = program;
     code->sibling = parent->children;
     parent->children = code;
     // In a function, every other word passes for a name. In a kernel, none does.
@@ -33,7 +35,9 @@ static CUresult load(void *out, const char *ptx, enum kind kind) {
         // The characters of a PTX identifier. None needs escaping in JSON.
         size_t length = strspn(ptx, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_$");
         struct counter *counter = counter_named(LAUNCHES, ptx, length);
-        add(kind == LIBRARY ? add(image, KERNEL, counter) : image, FUNCTION, counter);
+        const struct program *program = program_parse(ptx);
+        struct code *parent = kind == LIBRARY ? add(image, KERNEL, counter, program) : image;
+        add(parent, FUNCTION, counter, program);
     }
     memcpy(out, &image, sizeof image);
     return CUDA_SUCCESS;

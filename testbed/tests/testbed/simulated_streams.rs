@@ -105,6 +105,26 @@ assert lib.cuMemcpyDtoD_v2(second, first, c_size_t(5)) == 1
 }
 
 #[test]
+fn a_kernel_computes_with_the_arguments_that_it_had_when_captured() {
+    check(
+        r#"
+module = cuda.handle("cuModuleLoadData", b""".entry add(.param .u64 total) {
+    ld.param.u64 %rd0, [total]; red.global.add.u64 [%rd0], 7; ret; }""")
+address, total = cuda.allocate(8), c_uint64()
+argument = c_void_p(address.value)
+cuda.begin_capture(main)
+add = cuda.module_function(module, "add")
+cuda.call("cuLaunchKernel", add, 2, 1, 1, 3, 1, 1, 0, main, pointer(pointer(argument)), None)
+graph, argument.value = cuda.end_capture(main), 0
+for _ in range(5):
+    cuda.replay(graph)
+cuda.copy("cuMemcpyDtoH_v2", byref(total), address, 8)
+assert total.value == 7 * 2 * 3 * 5
+"#,
+    );
+}
+
+#[test]
 fn a_wait_lasts_until_its_stream_is_done_and_sleeps_only_when_told_to() {
     check(
         r#"
