@@ -67,13 +67,15 @@ impl Link {
                 return Err(crashed(&status.unwrap_or_else(|| "it stopped talking".to_owned())));
             }
         };
+        // It may be this process that was held up, so what is waiting gets time to be read. But a
+        // stream of Xid errors must not hide a hang for good.
+        let limit = if message.is_some() { 2 * self.limit } else { self.limit };
         match message {
             Some(Message::Failed(failure)) => return Err(failure),
             Some(Message::RoundEnded) => {
                 (self.round_began, self.limit) = (Instant::now(), ROUND_LIMIT);
             }
-            // Only when nothing is waiting, since it may be this process that was held up.
-            None if self.round_began.elapsed() > self.limit => {
+            _ if self.round_began.elapsed() > limit => {
                 return Err(NvmlFailure::Hung(self.limit.as_secs()));
             }
             _ => {}

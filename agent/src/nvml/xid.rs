@@ -32,5 +32,7 @@ pub fn wait(gpu: u32, events: &EventSet) -> Reading {
         // A device that has fallen off the bus fails at once, every time.
         Err(_) => std::thread::sleep(PERIOD),
     }
+    // Bounds the cost of a storm of errors, and of a wait that keeps returning early.
+    std::thread::sleep(PERIOD / 100);
     reading
 }
