@@ -26,6 +26,7 @@
 
 mod compile;
 mod driven;
+mod nvml;
 mod skip;
 mod tool;
 
@@ -36,6 +37,7 @@ pub use compile::{
     simulated_libcudart, simulated_libnccl, simulated_library_path,
 };
 pub use driven::Driven;
+pub use nvml::{SimulatedNvml, fetch_real_nvml};
 pub use skip::is_root;
 #[doc(hidden)]
 pub use skip::skip;

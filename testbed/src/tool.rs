@@ -24,6 +24,8 @@ pub enum Tool {
     CudaHeaders,
     /// CUDA 13's compiler.
     Nvcc,
+    /// NVIDIA's `nvml.h`.
+    NvmlHeader,
     /// The `py-spy` program.
     PySpy,
     /// The `chromium` program.
@@ -67,6 +69,7 @@ impl Tool {
             Self::Libcuda(branch) => &format!("libcuda-{branch}"),
             Self::Cudart12 => "cudart-12",
             Self::Cudart13 | Self::CudaHeaders | Self::Nvcc => "cuda-13",
+            Self::NvmlHeader => "nvml-headers",
             Self::PySpy => "py-spy",
             Self::Chromium => "chromium",
             Self::Bpftrace => "bpftrace",
