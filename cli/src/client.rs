@@ -50,6 +50,20 @@ impl Args {
 
     /// The body of a successful reply to `GET /api/v1/ROUTE`.
     pub fn get(&self, route: &str, parameters: &[(&str, &str)]) -> Result<Vec<u8>> {
+        self.call(route, parameters, None)
+    }
+
+    /// The same for `PUT`.
+    pub fn put(&self, route: &str, json: &serde_json::Value) -> Result<Vec<u8>> {
+        self.call(route, &[], Some(json))
+    }
+
+    fn call(
+        &self,
+        route: &str,
+        parameters: &[(&str, &str)],
+        to_put: Option<&serde_json::Value>,
+    ) -> Result<Vec<u8>> {
         let server = self.server.to_string();
         let server = server.trim_end_matches('/');
         let config = ureq::Agent::config_builder()
@@ -58,13 +72,17 @@ impl Args {
             .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback(&self.server)))
             .timeout_connect(Some(Duration::from_secs(10)))
             .timeout_global(Some(Duration::from_mins(5)));
-        let mut request = (config.build().new_agent())
-            .get(format!("{server}/api/v1/{route}"))
-            .query_pairs(parameters.iter().copied());
+        let (http, url) = (config.build().new_agent(), format!("{server}/api/v1/{route}"));
+        let request = match to_put {
+            Some(_) => http.put(url).content_type("application/json"),
+            None => http.get(url).force_send_body(),
+        };
+        let mut request = request.query_pairs(parameters.iter().copied());
         if let Some(token) = self.token()? {
             request = request.header("Authorization", format!("Bearer {}", token.reveal()));
         }
-        let mut response = request.call().map_err(|error| {
+        let body = to_put.map(ToString::to_string).unwrap_or_default();
+        let mut response = request.send(body).map_err(|error| {
             let cause = error.into_io();
             anyhow!("cannot reach the server at {server}: {cause}; start it with `warpwatch up`, or check --server")
         })?;

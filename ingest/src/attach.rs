@@ -11,7 +11,7 @@ use warpwatch_profile::wire::{
     AgentMessage, Hello, PROTOCOL, ServerMessage, Welcome, agent_message, server_message,
 };
 use warpwatch_profile::{Labels, ProfileType};
-use warpwatch_store::Store;
+use warpwatch_store::{Recording, Store};
 
 use crate::dispatch::Pending;
 use crate::{Service, status};
@@ -23,11 +23,14 @@ pub(crate) type Outbox = ReceiverStream<Result<ServerMessage, Status>>;
 struct Link {
     store: Store,
     agent: u64,
+    attached: Time,
     inbox: Streaming<AgentMessage>,
     outbox: mpsc::Sender<Result<ServerMessage, Status>>,
     commands: watch::Receiver<Pending>,
     /// The pending commands that this stream has already carried.
     sent: HashSet<String>,
+    /// The newest setting of the kill switch that it has carried.
+    recording: Recording,
 }
 
 async fn read_hello(inbox: &mut Streaming<AgentMessage>) -> Result<Hello, Status> {
@@ -48,6 +51,8 @@ impl Service {
     pub(crate) async fn greet(&self, mut inbox: Streaming<AgentMessage>) -> Result<Outbox, Status> {
         let hello = read_hello(&mut inbox).await?;
         let attached = Time::now();
+        // Read afresh, since nothing is polled while no agent is attached.
+        let recording = self.store.recording().await.map_err(status)?;
         self.store.record_agent(&hello, attached, None).await.map_err(status)?;
         tracing::info!("agent {:016x} on {:?} attached", hello.agent, hello.host);
         let welcome = Welcome {
@@ -61,10 +66,12 @@ impl Service {
         let mut link = Link {
             store: self.store.clone(),
             agent: hello.agent,
+            attached,
             inbox,
             outbox,
             commands: self.commands.subscribe(),
             sent: HashSet::new(),
+            recording,
         };
         let shutdown = self.shutdown.clone();
         tokio::spawn(async move {
@@ -86,6 +93,7 @@ impl Service {
 impl Link {
     async fn run(&mut self, welcome: Welcome) -> Result<(), Status> {
         self.send(server_message::Body::Welcome(welcome)).await?;
+        self.send_recording().await?;
         loop {
             tokio::select! {
                 message = self.inbox.message() => match message? {
@@ -102,8 +110,15 @@ impl Link {
     }
 
     async fn deliver(&mut self) -> Result<(), Status> {
-        let pending =
-            self.commands.borrow_and_update().get(&self.agent).cloned().unwrap_or_default();
+        let (recording, pending) = {
+            let all = self.commands.borrow_and_update();
+            (all.recording, all.commands.get(&self.agent).cloned().unwrap_or_default())
+        };
+        // A poll that began before this stream did can bring an older setting.
+        if recording.revision > self.recording.revision {
+            self.recording = recording;
+            self.send_recording().await?;
+        }
         self.sent.retain(|id| pending.iter().any(|command| command.id == *id));
         for command in pending {
             if self.sent.insert(command.id.clone()) {
@@ -111,6 +126,10 @@ impl Link {
             }
         }
         Ok(())
+    }
+
+    async fn send_recording(&mut self) -> Result<(), Status> {
+        self.send(server_message::Body::Command(self.recording.command(self.attached))).await
     }
 
     async fn send(&mut self, body: server_message::Body) -> Result<(), Status> {

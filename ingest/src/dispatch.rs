@@ -1,32 +1,37 @@
-//! One poll of the command table for all of this server's agents.
+//! One poll of the commands and the kill switch for all of this server's agents.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use warpwatch_profile::wire::Command;
-use warpwatch_store::Store;
+use warpwatch_store::{Recording, Store};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// The commands that each agent has yet to finish.
-pub(crate) type Pending = HashMap<u64, Vec<Command>>;
+/// What agents are to be told.
+#[derive(Default)]
+pub(crate) struct Pending {
+    /// The commands that each agent has yet to finish.
+    pub(crate) commands: HashMap<u64, Vec<Command>>,
+    pub(crate) recording: Recording,
+}
 
-/// Publishes the pending commands after every poll, for as long as it is run.
-pub(crate) async fn poll(store: Store, commands: watch::Sender<Pending>) {
+/// Publishes what is pending after every poll, for as long as it is run.
+pub(crate) async fn poll(store: Store, published: watch::Sender<Pending>) {
     loop {
         let _ = tokio::time::timeout(INTERVAL, store.command_issued()).await;
         // With no agent attached, the database is left idle.
-        if commands.is_closed() {
+        if published.is_closed() {
             continue;
         }
-        match store.pending_commands().await {
-            Ok(rows) => {
-                let mut pending = Pending::new();
+        match tokio::try_join!(store.pending_commands(), store.recording()) {
+            Ok((rows, recording)) => {
+                let mut pending = Pending { recording, ..Pending::default() };
                 for (agent, command) in rows {
-                    pending.entry(agent).or_default().push(command);
+                    pending.commands.entry(agent).or_default().push(command);
                 }
-                commands.send_replace(pending);
+                published.send_replace(pending);
             }
             Err(error) => tracing::debug!("cannot poll for commands: {error}"),
         }

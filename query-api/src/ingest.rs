@@ -16,6 +16,7 @@ use warpwatch_profile::{Batch, Labels, ProfileType, Samples, Series, Unit, Weigh
 use warpwatch_store::ImportClaim;
 
 use crate::Api;
+use crate::interval::sampling_variance;
 use crate::params::{Params, TypeParam, parse, parse_with};
 use crate::problem::Problem;
 
@@ -142,7 +143,7 @@ fn batch(claim: ImportClaim, labels: Labels, imported: Imported, total: Weight) 
         observed_nanos: nanos,
         elapsed_nanos: nanos,
         events: total.observations,
-        variance: 0.0,
+        variance: sampling_variance(profile.weights.values()),
     };
     let samples = [(profile.profile_type, Samples { weights: profile.weights, coverage })].into();
     Batch {

@@ -4,14 +4,18 @@
 //! reply and its part of the OpenAPI description.
 
 mod agents;
+mod buckets;
+mod gpu_metrics;
 mod guard;
 mod health;
 mod ingest;
+mod interval;
 mod labels;
 mod openapi;
 mod params;
 mod problem;
 mod profile;
+mod recording;
 mod series;
 mod ui;
 
@@ -26,6 +30,7 @@ use warpwatch_store::{Store, Token};
 
 use crate::problem::Problem;
 pub use crate::profile::ProfileReply;
+pub use crate::recording::{RecordingAgent, RecordingReply, RecordingState};
 
 /// What the routes share.
 #[derive(Clone)]
@@ -43,10 +48,12 @@ pub fn router(store: Store, token: Token) -> Router {
         .route("/v1/openapi.json", get(openapi::description))
         .route("/v1/profile", get(profile::profile))
         .route("/v1/series", get(series::series))
+        .route("/v1/gpu-metrics", get(gpu_metrics::gpu_metrics))
         .route("/v1/labels", get(labels::labels))
         .route("/v1/ingest", post(ingest::ingest))
         .route("/v1/agents", get(agents::agents))
         .route("/v1/agents/{id}/ping", post(agents::ping))
+        .route("/v1/recording", get(recording::recording).put(recording::set_recording))
         .method_not_allowed_fallback(wrong_method)
         .fallback(async || Problem::no_route())
         .layer(from_fn_with_state(token, guard::require_token));

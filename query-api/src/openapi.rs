@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 use crate::problem::{self, Problem};
-use crate::{agents, health, ingest, labels, profile, series};
+use crate::{agents, gpu_metrics, health, ingest, labels, profile, recording, series};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -13,10 +13,13 @@ use crate::{agents, health, ingest, labels, profile, series};
     paths(
         profile::profile,
         series::series,
+        gpu_metrics::gpu_metrics,
         labels::labels,
         ingest::ingest,
         agents::agents,
         agents::ping,
+        recording::recording,
+        recording::set_recording,
         health::healthz,
         health::readyz,
         description,

@@ -115,16 +115,35 @@ impl ScopeParams {
     }
 
     pub(crate) fn scope(&self) -> Result<Scope, Problem> {
-        let now = Time::now();
-        let time = |name, text: &Option<String>| {
-            parse_with(name, text.as_deref(), |text| Time::parse(text, now))
-        };
-        let from =
-            time("from", &self.from)?.unwrap_or(Time::saturating(now.unix_millis() - 3_600_000));
-        let to = time("to", &self.to)?.unwrap_or(now);
-        Ok(Scope {
-            selector: parse("query", self.query.as_deref())?.unwrap_or_default(),
-            range: Range::new(from, to).map_err(Problem::bad_request)?,
-        })
+        scope([&self.query, &self.from, &self.to])
     }
+}
+
+/// A selector and a range, for a route that has no profile type.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct UntypedScopeParams {
+    /// A selector. The default selects everything.
+    query: Option<String>,
+    /// The start, which is included. The default is `now-1h`.
+    from: Option<String>,
+    /// The end, which is excluded. The default is `now`.
+    to: Option<String>,
+}
+
+impl UntypedScopeParams {
+    pub(crate) fn scope(&self) -> Result<Scope, Problem> {
+        scope([&self.query, &self.from, &self.to])
+    }
+}
+
+fn scope(given: [&Option<String>; 3]) -> Result<Scope, Problem> {
+    let ([query, from, to], now) = (given.map(Option::as_deref), Time::now());
+    let time = |name, text| parse_with(name, text, |text| Time::parse(text, now));
+    let from = time("from", from)?.unwrap_or(Time::saturating(now.unix_millis() - 3_600_000));
+    let to = time("to", to)?.unwrap_or(now);
+    Ok(Scope {
+        selector: parse("query", query)?.unwrap_or_default(),
+        range: Range::new(from, to).map_err(Problem::bad_request)?,
+    })
 }

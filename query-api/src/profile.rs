@@ -6,11 +6,12 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use warpwatch_profile::flame::Flame;
+use warpwatch_profile::flame::{Flame, FlameFrame, FlameNodes};
 use warpwatch_profile::time::{Range, Time};
-use warpwatch_profile::{folded, pprof, wire};
+use warpwatch_profile::{ProfileType, Unit, Weight, folded, pprof, wire};
 
 use crate::Api;
+use crate::interval::Estimate;
 use crate::params::{Params, ScopeParams, parse_with};
 use crate::problem::Problem;
 
@@ -37,8 +38,18 @@ pub(crate) struct ProfileParams {
 /// A flame tree, with the range that it covers.
 #[derive(Serialize, ToSchema)]
 pub struct ProfileReply {
-    #[serde(flatten)]
-    flame: Flame,
+    r#type: ProfileType,
+    unit: Unit,
+    /// The sum over all stacks.
+    total: u64,
+    /// The lower end of the total's 95% interval; null where its error is unknown.
+    low: Option<u64>,
+    /// The upper end. Both equal a total that is exact.
+    high: Option<u64>,
+    /// How many recorded stacks stand behind the total.
+    observations: u64,
+    frames: Vec<FlameFrame>,
+    nodes: Nodes,
     #[schema(value_type = String, format = DateTime)]
     from: Time,
     #[schema(value_type = String, format = DateTime)]
@@ -47,11 +58,37 @@ pub struct ProfileReply {
     coverage: Option<Coverage>,
 }
 
+/// The tree's columns, with each node's interval.
+#[derive(Serialize, ToSchema)]
+struct Nodes {
+    #[serde(flatten)]
+    tree: FlameNodes,
+    /// The lower end of the 95% interval of `total`; null where its error is unknown.
+    low: Vec<Option<u64>>,
+    /// The upper end.
+    high: Vec<Option<u64>>,
+}
+
 impl ProfileReply {
     /// The JSON form of a profile, which a saved report holds too.
     pub fn new(flame: Flame, range: Range, coverage: Option<wire::Coverage>) -> Self {
+        let Flame { profile_type, unit, total, observations, frames, nodes: tree } = flame;
+        let whole = Weight { value: total, observations };
+        let estimate = coverage.and_then(|coverage| Estimate::new(unit, whole, coverage));
+        let interval = |(&value, &observations)| {
+            let ends = estimate.and_then(|estimate| estimate.part(Weight { value, observations }));
+            ends.map(|ends| (ends.low, ends.high)).unzip()
+        };
+        let (low, high) = tree.total.iter().zip(&tree.observations).map(interval).unzip();
         Self {
-            flame,
+            r#type: profile_type,
+            unit,
+            total,
+            low: estimate.map(|estimate| estimate.whole().low),
+            high: estimate.map(|estimate| estimate.whole().high),
+            observations,
+            frames,
+            nodes: Nodes { tree, low, high },
             from: range.from(),
             to: range.to(),
             coverage: coverage.and_then(Coverage::new),

@@ -171,7 +171,17 @@ CREATE TABLE IF NOT EXISTS command_reports (
     written DateTime64(3, 'UTC') DEFAULT now64(3)
 ) ENGINE = ReplacingMergeTree(written)
 ORDER BY (command, agent, subject, state, output_offset)
-TTL toDateTime(written) + INTERVAL 7 DAY
+-- A report on the kill switch stands for as long as the agent's stream does.
+TTL toDateTime(written) + INTERVAL 7 DAY DELETE WHERE NOT startsWith(command, 'recording/')
+SETTINGS $DURABLE;
+
+-- Each setting of the kill switch. The highest revision holds.
+
+CREATE TABLE IF NOT EXISTS recording (
+    revision UInt64,
+    enabled Bool
+) ENGINE = MergeTree
+ORDER BY revision
 SETTINGS $DURABLE;
 
 -- Values on which all servers must agree. The first to be written under a key stays.

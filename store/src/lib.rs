@@ -29,6 +29,7 @@ mod error;
 mod folder;
 mod migrate;
 mod read;
+mod recording;
 mod secret;
 mod write;
 
@@ -38,5 +39,6 @@ pub use connection::Store;
 pub use endpoint::{Endpoint, EndpointError};
 pub use error::StoreError;
 pub use folder::{DataFolder, FolderError};
-pub use read::{Bucket, LabelValues, Scope};
+pub use read::{Bucket, LabelValues, MetricLine, MetricsWanted, Scope};
+pub use recording::Recording;
 pub use secret::{Token, TokenError};

@@ -18,6 +18,7 @@ use warpwatch_profile::wire::{
 use warpwatch_profile::{Batch, Frame, ProfileType, Samples, Series, Weight};
 
 use crate::harness::{Server, TOKEN, eventually, warpwatch};
+use crate::recording::next_setting;
 
 async fn dial(server: &Server) -> IngestClient<Channel> {
     IngestClient::new(Channel::from_shared(server.url.clone()).unwrap().connect().await.unwrap())
@@ -29,7 +30,7 @@ fn signed<T>(token: &str, message: T) -> Request<T> {
     request
 }
 
-async fn push(server: &Server, batch: &Batch) -> Result<Option<BatchId>, Status> {
+pub async fn push(server: &Server, batch: &Batch) -> Result<Option<BatchId>, Status> {
     let request = signed(TOKEN, PushRequest { zstd_batch: batch.compress().unwrap() });
     Ok(dial(server).await.push(request).await?.into_inner().id)
 }
@@ -55,7 +56,7 @@ fn batch() -> Batch {
     batch
 }
 
-fn second_server(first: &Server) -> Server {
+pub fn second_server(first: &Server) -> Server {
     Server::spawn(
         warpwatch(&["server", "--listen", "127.0.0.1:0", "--clickhouse-url"])
             .arg(first.clickhouse_url())
@@ -135,7 +136,7 @@ async fn only_what_no_retry_can_mend_is_refused_as_invalid() {
     assert_eq!(client.attach(no_hello).await.unwrap_err().code(), Code::InvalidArgument);
 }
 
-async fn attach(
+pub async fn attach(
     server: &Server,
     agent: u64,
 ) -> (mpsc::Sender<AgentMessage>, Streaming<ServerMessage>, Welcome) {
@@ -158,6 +159,8 @@ async fn a_ping_from_any_server_reaches_its_agent_and_no_other() {
     let (outbox, mut inbox, welcome) = attach(&first, 1).await;
     let (other_outbox, mut other_inbox, other_welcome) = attach(&second, 2).await;
     assert_eq!((welcome.protocol, welcome.window_seed), (1, other_welcome.window_seed));
+    next_setting(&mut inbox).await;
+    next_setting(&mut other_inbox).await;
 
     let agent = tokio::spawn(async move {
         let mut answered = 0;
@@ -197,6 +200,7 @@ async fn a_server_that_is_stopped_ends_its_streams_and_records_that() {
     let first = Server::start();
     let mut second = second_server(&first);
     let (_outbox, mut inbox, _) = attach(&second, 1).await;
+    next_setting(&mut inbox).await;
     assert!(block_in_place(|| second.stop(Signal::SIGTERM)).success());
     assert_eq!(inbox.message().await.unwrap(), None);
     assert_eq!(first.get("/api/v1/agents", &[]).json()["agents"][0]["connected"], false);

@@ -85,15 +85,16 @@ fn a_range_holds_the_batches_that_start_in_it_and_a_gap_is_not_zero() {
         whole["times"],
         json!([1_700_000_000_000_u64, 1_700_000_010_000_u64, 1_700_000_020_000_u64])
     );
+    let (three, two) = (json!([null, null, null]), json!([null, null]));
     assert_eq!(
         whole["series"],
-        json!([{"labels": {}, "values": [3, null, 0], "coverage": [1.0, null, 1.0]}])
+        json!([{"labels": {}, "values": [3, null, 0], "coverage": [1.0, null, 1.0], "low": three, "high": three}])
     );
     assert_eq!(
         get("/api/v1/series", &[("group_by", "host"), ("step", "20s")])["series"],
         json!([
-            {"labels": {"host": "a"}, "values": [1, 0], "coverage": [1.0, 1.0]},
-            {"labels": {"host": "b"}, "values": [2, null], "coverage": [1.0, null]},
+            {"labels": {"host": "a"}, "values": [1, 0], "coverage": [1.0, 1.0], "low": two, "high": two},
+            {"labels": {"host": "b"}, "values": [2, null], "coverage": [1.0, null], "low": two, "high": two},
         ])
     );
 

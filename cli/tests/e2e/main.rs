@@ -4,6 +4,8 @@ mod agents;
 mod api;
 mod commands;
 mod database;
+mod figures;
 mod harness;
 mod lifecycle;
 mod live;
+mod recording;

@@ -1,6 +1,7 @@
 //! Queries over a selector and a range. Each reads with `FINAL`, which drops a retry's rows.
 
 mod labels;
+mod metrics;
 mod profile;
 mod series;
 
@@ -12,10 +13,14 @@ use warpwatch_profile::time::Range;
 use warpwatch_profile::{Operator, Selector};
 
 pub use labels::LabelValues;
+pub use metrics::{MetricLine, MetricsWanted};
 pub use series::Bucket;
 
 use crate::connection::within;
 use crate::{Store, StoreError};
+
+const TIMES: &str = "time >= fromUnixTimestamp64Milli({from:Int64}, 'UTC') \
+                     AND time < fromUnixTimestamp64Milli({to:Int64}, 'UTC')";
 
 /// The part of the data that a query is about.
 #[derive(Clone, Debug)]
@@ -51,19 +56,18 @@ impl Scope {
         let series = self.series_condition();
         // Even for an empty selector, the list of services lets the index narrow down the hours.
         format!(
-            "time >= fromUnixTimestamp64Milli({{from:Int64}}, 'UTC') \
-             AND time < fromUnixTimestamp64Milli({{to:Int64}}, 'UTC') \
-             AND service IN (SELECT service FROM series WHERE {series}) \
+            "{TIMES} AND service IN (SELECT service FROM series WHERE {series}) \
              AND series IN (SELECT id FROM series WHERE {series})"
         )
     }
 }
 
 impl Store {
-    /// Binds a scope to a statement, in which `$ROWS` and `$SERIES` stand for its conditions.
+    /// Binds a scope to a statement, in which `$ROWS`, `$SERIES` and `$TIMES` are its conditions.
     fn scoped(&self, sql: &str, scope: &Scope) -> Query {
         let sql = sql
             .replace("$ROWS", &scope.row_condition())
+            .replace("$TIMES", TIMES)
             .replace("$SERIES", &scope.series_condition());
         let mut query = (self.query(&sql))
             .param("from", scope.range.from().unix_millis())

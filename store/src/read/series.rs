@@ -1,7 +1,7 @@
 //! Totals over time. They come from the coverage table, so no sample is read.
 
-use warpwatch_profile::ProfileType;
 use warpwatch_profile::wire::Coverage;
+use warpwatch_profile::{ProfileType, Weight};
 
 use super::{Scope, fetch, saturate};
 use crate::{Store, StoreError};
@@ -15,14 +15,18 @@ pub struct Bucket {
     pub group: String,
     /// A multiple of the step.
     pub start_unix_millis: i64,
-    /// The sum of all values.
-    pub total: u64,
+    /// The sum of all values, and of their observations.
+    pub total: Weight,
     /// What the total rests on.
     pub coverage: Coverage,
 }
 
-const SUMS: &str = "sum(toUInt128(total)), sum(toUInt128(observed_ns)), \
+const SUMS: &str = "sum(toUInt128(total)), sum(toUInt128(observations)), \
+                    sum(toUInt128(observed_ns)), \
                     sum(toUInt128(elapsed_ns)), sum(toUInt128(events)), sum(variance)";
+
+/// A group, a start, and then `SUMS`.
+type BucketRow = (String, i64, u128, u128, u128, u128, u128, f64);
 
 impl Store {
     /// Sums by step and by the value of one label, in the order of those values and then of time.
@@ -45,15 +49,16 @@ impl Store {
             .param("type", profile_type as u8)
             .param("step", step_millis)
             .param("group", group_by.unwrap_or_default());
-        let rows: Vec<(String, i64, u128, u128, u128, u128, f64)> =
-            fetch(query, MAX_BUCKETS, "points").await?;
-        let buckets =
-            rows.into_iter().map(|(group, start, total, observed, elapsed, events, variance)| {
-                let [total, observed_nanos, elapsed_nanos, events] =
-                    [total, observed, elapsed, events].map(saturate);
+        let rows: Vec<BucketRow> = fetch(query, MAX_BUCKETS, "points").await?;
+        let buckets = rows.into_iter().map(
+            |(group, start, total, seen, observed, elapsed, events, variance)| {
+                let [value, observations, observed_nanos, elapsed_nanos, events] =
+                    [total, seen, observed, elapsed, events].map(saturate);
                 let coverage = Coverage { observed_nanos, elapsed_nanos, events, variance };
+                let total = Weight { value, observations };
                 Bucket { group, start_unix_millis: start, total, coverage }
-            });
+            },
+        );
         Ok(buckets.collect())
     }
 
