@@ -9,6 +9,7 @@ mod output;
 mod probing;
 mod query;
 mod record;
+mod recording;
 mod server;
 mod signals;
 mod table;
@@ -52,6 +53,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Print a stored profile
     Query(query::Args),
+    /// Stop or start recording on every node, or show which it is
+    Recording(recording::Args),
     #[command(name = warpwatch_store::engine::SUBCOMMAND, hide = true)]
     Engine { folder: PathBuf, library: PathBuf },
     #[command(name = warpwatch_agent::NVML_SUBCOMMAND, hide = true)]
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
             Command::Doctor(args) => doctor::run(&args),
             Command::Server(args) => block_on(server::run(args)),
             Command::Query(args) => query::run(&args),
+            Command::Recording(args) => recording::run(&args),
             Command::Nvml => Ok(warpwatch_agent::run_nvml_child()?),
             Command::Engine { folder, library } => {
                 Ok(warpwatch_store::engine::run_child(&folder, &library)?)
