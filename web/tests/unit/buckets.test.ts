@@ -10,7 +10,7 @@ function rates(from: string, to: string, values: (number | null)[]) {
     to: `1970-01-01T${to}Z`,
     step_ms: 60_000,
     times: [0, 60_000, 120_000],
-    series: values.length > 0 ? [{ labels: {}, values, coverage: [] }] : [],
+    series: values.length > 0 ? [{ labels: {}, values, coverage: [], low: [], high: [] }] : [],
   };
   return toBuckets(series).map(({ perSecond }) => perSecond);
 }

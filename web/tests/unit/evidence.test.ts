@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { areFew, evidence } from "../../ui/profile/evidence.ts";
+import { areFew, describeInterval, evidence } from "../../ui/profile/evidence.ts";
 
 const coverage = { observed_ns: 10, elapsed_ns: 10, ratio: 1, events: 4000, variance: 0 };
 const counted = { unit: "count", observations: 4000, coverage } as const;
@@ -33,4 +33,13 @@ test.each([
 
 test("an unknown number of observations is not called few", () => {
   expect([0, 1, 9, 10].map(areFew)).toEqual([false, true, true, false]);
+});
+
+test.each([
+  [900e6, 1.2e9, "95% interval 900 ms to 1.2 s"],
+  [5.001e9, 5.003e9, "95% interval ± 1 ms"],
+  [7, 7, undefined],
+  [null, null, undefined],
+])("an interval from %s to %s reads as %s", (low, high, words) => {
+  expect(describeInterval({ low, high }, "ns")).toBe(words);
 });

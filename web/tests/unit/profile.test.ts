@@ -17,6 +17,7 @@ function profileOf(outline: [number, string, number, number][]): Profile {
   const total = totals.filter((_, row) => parent[row] === -1).reduce((a, b) => a + b, 0);
   return {
     ...{ type: "gpu_launches", unit: "count", from: "", to: "", coverage: null, total, observations: total },
+    ...{ low: total, high: total },
     frames: names.map((name) => ({ kind: "other", name, file: "", line: 0, text: name })),
     nodes: {
       parent,
@@ -24,6 +25,8 @@ function profileOf(outline: [number, string, number, number][]): Profile {
       self: outline.map(([, , self]) => self),
       total: totals,
       observations: totals,
+      low: totals.map((value) => value - 1),
+      high: totals.map((value) => value + 2),
     },
   };
 }
@@ -161,4 +164,18 @@ describe("layout", () => {
   ])("from %s, %s leads to %s", (from, key, to) => {
     expect(neighbour(rows, at(tree, from), key)).toBe(to && at(tree, to));
   });
+});
+
+test("the root has the total's interval, and each node its own", () => {
+  const { nodes } = buildTree(
+    profileOf([
+      [0, "a", 4, 4],
+      [0, "b", 6, 6],
+    ]),
+  );
+  expect(nodes.map(({ low, high }) => [low, high])).toEqual([
+    [10, 10],
+    [3, 6],
+    [5, 8],
+  ]);
 });

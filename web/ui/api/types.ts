@@ -31,11 +31,22 @@ export interface Profile {
   from: string;
   to: string;
   total: number;
+  /** The ends of the total's 95% interval; null where its error is unknown. */
+  low: number | null;
+  high: number | null;
   observations: number;
   coverage: Coverage | null;
   frames: Frame[];
   /** Columns, in preorder. A top-level node's parent is -1. */
-  nodes: { parent: number[]; frame: number[]; self: number[]; total: number[]; observations: number[] };
+  nodes: {
+    parent: number[];
+    frame: number[];
+    self: number[];
+    total: number[];
+    observations: number[];
+    low: (number | null)[];
+    high: (number | null)[];
+  };
 }
 
 export interface Series {
@@ -47,7 +58,13 @@ export interface Series {
   /** The start of each bucket, in Unix milliseconds. */
   times: number[];
   /** A value is the sum in its bucket, and null is a gap. */
-  series: { labels: Record<string, string>; values: (number | null)[]; coverage: (number | null)[] }[];
+  series: {
+    labels: Record<string, string>;
+    values: (number | null)[];
+    coverage: (number | null)[];
+    low: (number | null)[];
+    high: (number | null)[];
+  }[];
 }
 
 export interface Labels {

@@ -1,7 +1,7 @@
 // How far a figure can be trusted.
 
-import type { Profile } from "../api/types.ts";
-import { plural } from "../format/units.ts";
+import type { Profile, Unit } from "../api/types.ts";
+import { formatAmount, plural } from "../format/units.ts";
 
 /** Below this many observations, sampling alone can put a figure out by more than half. */
 const FEW = 10;
@@ -28,4 +28,12 @@ export function evidence({
     estimated: false,
     basis: sampled ? `counted exactly, shares estimated from ${count}` : "counted exactly",
   };
+}
+
+/** A figure's 95% interval in words, or undefined if it is exact or has none. */
+export function describeInterval({ low, high }: Pick<Profile, "low" | "high">, unit: Unit) {
+  if (low === null || high === null || low === high) return undefined;
+  const [from, to] = [formatAmount(low, unit), formatAmount(high, unit)];
+  // Ends that round alike would read as an exact figure.
+  return `95% interval ${from === to ? `± ${formatAmount(Math.ceil((high - low) / 2), unit)}` : `${from} to ${to}`}`;
 }

@@ -11,6 +11,9 @@ export interface Amounts {
 
 export interface Node extends Amounts {
   frame: Frame;
+  /** The ends of the total's 95% interval; null where its error is unknown. */
+  low: number | null;
+  high: number | null;
   parent: Node | undefined;
   depth: number;
   /** The sum of everything to its left in the flame graph. */
@@ -42,12 +45,14 @@ function hashStack(parent: number, frame: number): number {
   return ((mixed ^ (mixed >>> 15)) + 1) >>> 0;
 }
 
-export function buildTree({ frames, nodes: columns, total, observations }: Profile): Tree {
+export function buildTree({ frames, nodes: columns, total, low, high, observations }: Profile): Tree {
   const root: Node = {
     frame: ROOT,
     parent: undefined,
     self: 0,
     total,
+    low,
+    high,
     observations,
     depth: 0,
     offset: 0,
@@ -71,6 +76,8 @@ export function buildTree({ frames, nodes: columns, total, observations }: Profi
       parent,
       self: columns.self[row] ?? 0,
       total,
+      low: columns.low[row] ?? null,
+      high: columns.high[row] ?? null,
       observations: columns.observations[row] ?? 0,
       depth: parent.depth + 1,
       offset,
