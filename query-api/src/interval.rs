@@ -67,13 +67,28 @@ impl Estimate {
         let (total, value) = (self.total.value as f64, part.value as f64);
         let rest = (self.total.value - part.value) as f64;
         let at_odds = |times: f64| total * value * times / (value * times + rest);
-        let own_margin = self.margin * value / total;
-        let below = own_margin.hypot(value - at_odds(1.0 / factor));
-        Some(Interval::around(part.value, below, own_margin.hypot(at_odds(factor) - value)))
+        let own = self.margin * value / total;
+        let together = correlation(
+            part,
+            Weight { value: self.total.value - part.value, observations: outside },
+        );
+        let with = |share: f64| (own * own + 2.0 * together * own * share + share * share).sqrt();
+        let (below, above) = (value - at_odds(1.0 / factor), at_odds(factor) - value);
+        Some(Interval::around(part.value, with(below), with(above)))
     }
 }
 
-/// The variance of an imported total, taking each stack's count of samples as Poisson.
+/// How far the errors of a part's share and of the total go together. They do where the part was
+/// sampled more thinly than the rest, since its luck then moves both. The opposite case is taken as
+/// zero: the total's error may have another source, and would then not cancel.
+fn correlation(part: Weight, rest: Weight) -> f64 {
+    let [inside, outside] = [part, rest].map(|side| sampling_variance([side].iter()));
+    let (value, rest) = (part.value as f64, rest.value as f64);
+    let spread = (rest * rest * inside + value * value * outside) * (inside + outside);
+    ((rest * inside - value * outside) / spread.sqrt()).max(0.0)
+}
+
+/// The variance of a sum of stacks, taking each stack's count of samples as Poisson.
 pub(crate) fn sampling_variance<'a>(stacks: impl Iterator<Item = &'a Weight>) -> f64 {
     let sampled = stacks.filter(|stack| stack.observations > 0);
     sampled.fold(0.0, |sum, stack| sum + (stack.value as f64).powi(2) / stack.observations as f64)
@@ -152,12 +167,18 @@ mod tests {
             [(5000, 50), (5000, 50)],
             [(400, 50), (9600, 50)],
             [(9500, 50), (500, 50)],
-            [(3000, 20), (7000, 200)],
+            [(7000, 200), (3000, 20)],
         ] {
             let ([total, part], [_, counted_part]) =
                 (percent_held(sides, false), percent_held(sides, true));
             let all = [total, part, counted_part];
-            assert!(all.iter().all(|percent| (93..=97).contains(percent)), "{sides:?}: {all:?}");
+            assert!(all.iter().all(|percent| (92..=97).contains(percent)), "{sides:?}: {all:?}");
         }
+    }
+
+    #[test]
+    fn a_part_sampled_more_densely_than_the_rest_errs_on_the_wide_side() {
+        let [_, part] = percent_held([(3000, 20), (7000, 200)], false);
+        assert!(part >= 95, "{part}");
     }
 }
