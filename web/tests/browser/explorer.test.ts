@@ -5,6 +5,7 @@ import { resolve } from "node:path";
 import { gunzipSync } from "node:zlib";
 import type { Browser, Page } from "playwright-core";
 import { afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import type { Profile } from "../../ui/api/types.ts";
 import { ROW_HEIGHT } from "../../ui/profile/layout.ts";
 import { findChromium, GET_CHROMIUM, launchChromium, openPage, readRows } from "../chromium.mjs";
 import * as fed from "./profiles.ts";
@@ -296,6 +297,20 @@ describe.skipIf(skip)("the explorer", () => {
     await button("Reset the view").click();
     await expect.poll(frames).toContain(fed.SERVE);
     expectFailedRequests(/400/);
+  });
+
+  test("the summary and the selected frame give their 95% intervals", async () => {
+    // Folded stacks have none, so the reply is given some.
+    await page.route("**/api/v1/profile?*", async (route) => {
+      const profile = (await (await route.fetch()).json()) as Profile;
+      const ends = (times: number) => profile.nodes.total.map((total) => total * times);
+      const nodes = { ...profile.nodes, low: ends(0.5), high: ends(2) };
+      await route.fulfill({ json: { ...profile, low: 3900, high: 4100, nodes } });
+    });
+    await open({ type: "gpu_launches" });
+    await page.getByText("gemm<Half, Tile<…>>(int)", { exact: true }).click();
+    expect(await page.locator(".summary").innerText()).toContain("95% interval 3,900 to 4,100");
+    expect(await details()).toContain("95% interval 1,500 to 6,000");
   });
 
   test("an unreachable server is named, and the view comes back with it", async () => {
