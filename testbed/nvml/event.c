@@ -20,7 +20,8 @@ nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set) {
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types,
+                                      nvmlEventSet_t set) {
     struct values xids;
     if (types != nvmlEventTypeXidCriticalError || set->device) return NVML_ERROR_NOT_SUPPORTED;
     nvmlReturn_t result = read_field(device, "xids", &xids);
@@ -28,7 +29,8 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
     return result;
 }
 
-nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned milliseconds) {
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event,
+                                 unsigned milliseconds) {
     enum { STEP = 20 };
     for (unsigned waited = 0;; waited += STEP) {
         struct values xids;

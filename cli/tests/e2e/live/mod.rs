@@ -3,6 +3,7 @@
 mod agent;
 mod doctor;
 mod explore;
+mod gpu_metrics;
 mod launches;
 mod native;
 mod processes;
