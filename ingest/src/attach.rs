@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 use warpwatch_profile::time::Time;
@@ -17,6 +18,9 @@ use crate::dispatch::Pending;
 use crate::{Service, status};
 
 const HELLO_LIMIT: Duration = Duration::from_secs(30);
+/// How often the kill switch is sent again. A stopped agent has no batches, so its answers are all
+/// that shows it to be alive.
+const REMINDER: Duration = Duration::from_secs(30);
 
 pub(crate) type Outbox = ReceiverStream<Result<ServerMessage, Status>>;
 
@@ -94,6 +98,8 @@ impl Link {
     async fn run(&mut self, welcome: Welcome) -> Result<(), Status> {
         self.send(server_message::Body::Welcome(welcome)).await?;
         self.send_recording().await?;
+        let mut reminder = interval_at(Instant::now() + REMINDER, REMINDER);
+        reminder.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 message = self.inbox.message() => match message? {
@@ -104,6 +110,11 @@ impl Link {
                     Some(_) => {}
                 },
                 Ok(()) = self.commands.changed() => self.deliver().await?,
+                // Never waited for: an agent that is busy stopping does not read its stream.
+                _ = reminder.tick() => {
+                    let body = server_message::Body::Command(self.recording.command(self.attached));
+                    let _ = self.outbox.try_send(Ok(ServerMessage { body: Some(body) }));
+                }
                 () = self.outbox.closed() => return Ok(()),
             }
         }

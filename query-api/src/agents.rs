@@ -61,6 +61,7 @@ pub(crate) struct PingReply {
 #[utoipa::path(get, path = "/api/v1/agents", responses((status = OK, description = "The agents.", body = AgentsReply)))]
 pub(crate) async fn agents(State(api): State<Api>) -> Result<Json<AgentsReply>, Problem> {
     let agents = api.store.agents().await?.into_iter().map(|agent| Agent {
+        connected: agent.is_connected(Time::now()),
         id: format!("{:016x}", agent.hello.agent),
         host: agent.hello.host,
         version: agent.hello.agent_version,
@@ -71,7 +72,6 @@ pub(crate) async fn agents(State(api): State<Api>) -> Result<Json<AgentsReply>, 
         architecture: agent.hello.architecture,
         attached_at: agent.attached,
         last_seen: agent.last_seen,
-        connected: agent.connected,
     });
     Ok(Json(AgentsReply { agents: agents.collect() }))
 }

@@ -171,8 +171,7 @@ CREATE TABLE IF NOT EXISTS command_reports (
     written DateTime64(3, 'UTC') DEFAULT now64(3)
 ) ENGINE = ReplacingMergeTree(written)
 ORDER BY (command, agent, subject, state, output_offset)
--- A report on the kill switch stands for as long as the agent's stream does.
-TTL toDateTime(written) + INTERVAL 7 DAY DELETE WHERE NOT startsWith(command, 'recording/')
+TTL toDateTime(written) + INTERVAL 7 DAY
 SETTINGS $DURABLE;
 
 -- Each setting of the kill switch. The highest revision holds.

@@ -18,10 +18,18 @@ pub struct Agent {
     pub hello: Hello,
     /// When that was.
     pub attached: Time,
-    /// When its stream last began or ended, or a batch from the past day arrived.
+    /// When its stream last began or ended, or a batch or report from the past day arrived.
     pub last_seen: Time,
-    /// Whether its stream is open, and it was seen in the last two minutes.
-    pub connected: bool,
+    /// False once a server has recorded the end of its stream.
+    is_open: bool,
+}
+
+impl Agent {
+    /// Whether its stream is open, and it has been seen since two minutes before a time. A server
+    /// that is killed cannot record that its streams ended.
+    pub fn is_connected(&self, as_of: Time) -> bool {
+        self.is_open && self.last_seen.unix_millis() > as_of.unix_millis() - 120_000
+    }
 }
 
 #[derive(Row, Serialize, Deserialize)]
@@ -69,22 +77,23 @@ impl Store {
              architecture, attached, detached FROM agents FINAL ORDER BY host, id",
         );
         let pushes = self.query(
-            "SELECT agent, toInt64(max(written)) * 1000 FROM agent_health \
-             WHERE time > now() - INTERVAL 1 DAY GROUP BY agent",
+            "SELECT agent, max(seconds) * 1000 FROM ( \
+             SELECT agent, toInt64(written) AS seconds FROM agent_health \
+             WHERE time > now() - INTERVAL 1 DAY UNION ALL \
+             SELECT agent, toInt64(written) AS seconds FROM command_reports \
+             WHERE written > now() - INTERVAL 1 DAY) GROUP BY agent",
         );
         let both = async {
             tokio::try_join!(agents.fetch_all::<AgentRow>(), pushes.fetch_all::<(u64, i64)>())
         };
         let (agents, pushes) = within(Self::PATIENCE, both).await?;
         let pushes: HashMap<_, _> = pushes.into_iter().collect();
-        let recently = Time::now().unix_millis() - 120_000;
         let describe = |row: AgentRow| {
             let last_seen = row.attached.max(row.detached).max(*pushes.get(&row.id).unwrap_or(&0));
             Agent {
                 attached: Time::saturating(row.attached),
                 last_seen: Time::saturating(last_seen),
-                // A server that is killed cannot record that its streams ended.
-                connected: row.detached == 0 && last_seen > recently,
+                is_open: row.detached == 0,
                 hello: Hello {
                     protocol: row.protocol,
                     agent: row.id,

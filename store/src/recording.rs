@@ -13,7 +13,7 @@ use crate::{Agent, Store, StoreError};
 /// Whether agents are to record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Recording {
-    /// Higher for each later setting, and 0 before the first.
+    /// When it was made, in Unix microseconds; 0 before the first setting.
     pub revision: u64,
     /// False stops every agent.
     pub enabled: bool,
@@ -26,7 +26,6 @@ impl Default for Recording {
 }
 
 impl Recording {
-    /// The schema keeps the reports on commands whose id begins so.
     fn id_prefix(self) -> String {
         format!("recording/{}/", self.revision)
     }
@@ -67,7 +66,8 @@ impl Store {
         Ok(())
     }
 
-    /// Each connected agent, with its last word on a setting if it has finished with it.
+    /// Each connected agent, with its last word on a setting if it has finished with it. One that
+    /// fell silent after it was told to stop stays listed, since it may be stuck half-way.
     pub async fn recording_reports(
         &self,
         setting: Recording,
@@ -89,6 +89,8 @@ impl Store {
             let report = reports.remove(&(setting.command(agent.attached).id, agent.hello.agent));
             (agent, report)
         };
-        Ok(agents.into_iter().filter(|agent| agent.connected).map(with_report).collect())
+        let made = Time::saturating(setting.revision.cast_signed() / 1000);
+        let as_of = if setting.enabled { Time::now() } else { made };
+        Ok(agents.into_iter().filter(|agent| agent.is_connected(as_of)).map(with_report).collect())
     }
 }

@@ -116,3 +116,26 @@ async fn turning_it_off_names_an_agent_that_does_not_answer_and_stays_off() {
     assert!(status == Some(0) && printed.starts_with("Recording is off."), "{printed}");
     assert!(printed.ends_with("\nnode-7  0000000000000007  pending\n"), "{printed}");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_agent_with_no_batches_is_asked_again_and_its_answers_keep_it_connected() {
+    let server = Server::start();
+    let (_outbox, mut inbox, _) = attach(&server, 1).await;
+    assert_eq!(next_setting(&mut inbox).await, next_setting(&mut inbox).await);
+
+    // Three agents attached an hour ago. One still answers, one went silent when it was told to
+    // stop ten minutes ago, and one had gone long before.
+    for statement in [
+        "INSERT INTO agents (id, attached) SELECT number + 2, now() - 3600 FROM numbers(3)",
+        "INSERT INTO command_reports (agent, written) VALUES (2, now()), (3, now() - 610)",
+        "INSERT INTO recording SELECT toUnixTimestamp64Micro(now64(6)) - 600000000, false",
+    ] {
+        server.sql(statement);
+    }
+    let each = |route, field: &str| -> Value {
+        let reply = server.get(route, &[]).json();
+        reply["agents"].as_array().unwrap().iter().map(|agent| agent[field].clone()).collect()
+    };
+    assert_eq!(each("/api/v1/agents", "connected"), json!([true, false, false, true]));
+    assert_eq!(each(ROUTE, "id"), json!([2, 3, 1].map(|id| format!("{id:016x}"))));
+}
