@@ -192,7 +192,7 @@ fn the_kill_switch_returns_only_once_even_a_hung_nvml_is_let_go() {
     let mut nvml = SimulatedNvml::new(folder.path());
     nvml.set("devices: 1\n0 power: hang");
     let _agent = Watching::start(&job, &server.url, &nvml.environment());
-    let connected = || server.get("/api/v1/recording", &[]).json()["agents"][0]["state"].take();
+    let connected = || server.get("/api/v1/recording", &[]).json()["agents"][0]["state"].clone();
     until("the agent records", || connected() == "recording");
     until("NVML hangs", || nvml.has_hung());
 
