@@ -25,6 +25,12 @@ pub enum Error {
         "cannot load probes: this kernel has no {0}; Warpwatch needs Linux 5.15 or later on x86-64"
     )]
     OldKernel(String),
+    /// The kernel's version has a bug that sampling can set off.
+    #[error(
+        "cannot load probes: Linux {0} can deadlock when a timer reads a process's memory; \
+         use 6.1.36, 6.3.10 or later, or --trust-kernel if this one has commit d319f344561d"
+    )]
+    HazardousKernel(String),
     /// The kernel refused a step although this process is privileged.
     #[error(
         "cannot {step}: {cause}; Warpwatch needs Linux 5.15 or later, outside any user namespace, \

@@ -52,7 +52,9 @@ failures! {
     ProbeRefused "probe_refused" "A probe could not be placed on a CUDA library.",
     KernelNameLost "kernel_name_lost" "A kernel's name could not be read or delivered.",
     KernelUnnamed "kernel_unnamed" "A launch was of a kernel for whose name there is no evidence.",
-    LaunchWithoutStack "launch_without_stack" "A launch was of a kernel for which no stack has been taken.",
+    CallWithoutStack "call_without_stack" "A kernel or operation was counted, but no stack has been taken of it.",
+    GraphUnknown "graph_unknown" "A replay was of a graph whose capture was not seen whole.",
+    CapturedCallLost "captured_call_lost" "The agent fell behind, and a call during a graph capture counts as run.",
 }
 
 impl Failure {
@@ -68,6 +70,7 @@ impl From<Loss> for Failure {
             Loss::Sample => Self::SampleLost,
             Loss::Notice => Self::NoticeLost,
             Loss::KernelName => Self::KernelNameLost,
+            Loss::CapturedCall => Self::CapturedCallLost,
             Loss::Task => Self::TooManyTasks,
         }
     }

@@ -6,7 +6,8 @@
 //! | `process` | One watched process: its mappings, its libraries, its stacks |
 //! | `native` | Unwinds and names native code |
 //! | `python` | Finds CPython, names its frames, and merges them in |
-//! | `cuda` | Places launch probes, and names kernels |
+//! | `cuda` | Finds CUDA's and NCCL's calls, names kernels, and follows graphs |
+//! | `governor` | Places those probes, and holds their cost to a budget |
 //! | `nvml` | The GPUs' own figures, read in a child process: [`GpuMonitor`] |
 //! | `wait` | Accounts for blocked time |
 //! | `describe` | Labels, and facts about a run |
@@ -31,6 +32,7 @@ mod cuda;
 mod describe;
 mod error;
 mod failure;
+mod governor;
 mod kernel;
 mod metrics;
 mod native;
@@ -39,19 +41,22 @@ mod process;
 mod profiler;
 mod python;
 mod ship;
+mod switch;
 mod symbol;
 mod wait;
 mod x86_64;
 
 pub use agent::{Agent, AgentOptions};
+pub use cuda::{ProbeSite, probe_sites};
 pub use error::Error;
 pub use failure::{Failure, Failures};
+pub use governor::{Budget, BudgetError};
 pub use kernel::{LinkKind, check_privileges, kernel_release};
 pub use nvml::{
     GpuMonitor, NVML_SUBCOMMAND, NvmlDevice, NvmlFailure, NvmlReport, probe_nvml, run_nvml_child,
 };
 pub use process::Scope;
 pub use profiler::{
-    Options, ProcessStatus, Profiler, Status, ThreadDump, ThreadState, check, dump,
+    Options, ProcessStatus, Profiler, Status, ThreadDump, ThreadState, Totals, dump,
 };
 pub use ship::Address;

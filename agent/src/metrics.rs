@@ -20,6 +20,7 @@ pub struct Figures {
     pub sent: (u64, u64),
     pub lost_batches: u64,
     pub is_connected: bool,
+    pub is_recording: bool,
 }
 
 /// Figures that the sampling and shipping threads both write.
@@ -63,8 +64,24 @@ impl Metrics {
             Duration::from_nanos(clock::own_cpu()).as_secs_f64(),
         );
         page.one("memory_bytes", "The agent's resident memory that no file backs.", own_memory());
-        self.update(|Figures { status, spool, sent, lost_batches, is_connected }| {
-            page.one("stacks_total", "Stacks that were named.", status.stacks);
+        self.update(|Figures { status, spool, sent, lost_batches, is_connected, is_recording }| {
+            page.one("stacks_total", "Stacks that were named.", status.totals.stacks);
+            page.one("recording", "Whether probes are in place.", u8::from(*is_recording));
+            page.one(
+                "launches_total",
+                "Kernel launches, those in graph replays too.",
+                status.totals.launches,
+            );
+            page.one(
+                "named_launches_total",
+                "Kernel launches that have a name.",
+                status.totals.named_launches,
+            );
+            page.one(
+                "probe_seconds_total",
+                "Time that CUDA and NCCL probes took from jobs.",
+                Duration::from_nanos(status.totals.probe_nanos).as_secs_f64(),
+            );
             let failures = status
                 .failures
                 .iter()

@@ -74,19 +74,20 @@ pub fn forwards_to(function: &[u8], address: u64) -> Option<u64> {
     first_branch.is_jmp_short_or_near().then(|| first_branch.near_branch_target())
 }
 
-/// The offset in a function at which a probe costs least.
+/// The offset in a function at which a probe costs least, if there is one.
 ///
 /// The kernel emulates a `push`, but must single-step most other instructions, which takes a second
 /// trap. So this is the first `push`, provided that every call that does any work passes it with
-/// its first two arguments intact. Otherwise it is 0.
-pub fn cheapest_site(function: &[u8]) -> usize {
+/// its arguments intact.
+pub fn emulated_instruction(function: &[u8]) -> Option<usize> {
+    use Register::{R8, R9, RCX, RDI, RDX, RSI, RSP};
     let mut effects = InstructionInfoFactory::new();
     for one in decode(function, 0).take(16) {
         if one.code() == Code::Push_r64 {
-            return usize::try_from(one.ip()).unwrap_or(0);
+            return usize::try_from(one.ip()).ok();
         }
         let changes_argument = effects.info(&one).used_registers().iter().any(|used| {
-            matches!(used.register().full_register(), Register::RDI | Register::RSI)
+            matches!(used.register().full_register(), RDI | RSI | RDX | RCX | R8 | R9 | RSP)
                 && writes(used.access())
         });
         let goes_on = match one.flow_control() {
@@ -98,7 +99,19 @@ pub fn cheapest_site(function: &[u8]) -> usize {
             break;
         }
     }
-    0
+    None
+}
+
+/// Does nothing, and begins with an instruction that the kernel emulates.
+#[unsafe(naked)]
+pub extern "C" fn emulated_site(_: u64) {
+    std::arch::naked_asm!("push rbp", "pop rbp", "ret")
+}
+
+/// Does nothing, and begins with an instruction that the kernel single-steps.
+#[unsafe(naked)]
+pub extern "C" fn stepped_site(_: u64) {
+    std::arch::naked_asm!("cmp rdi, 1", "ret")
 }
 
 fn writes(access: OpAccess) -> bool {
@@ -131,20 +144,26 @@ mod tests {
 
     #[test]
     fn the_site_is_the_first_push_that_every_working_call_passes() {
-        assert_eq!(cheapest_site(PUSH_AND_RETURN), 0);
-        assert_eq!(cheapest_site(&[&[0xf3, 0x0f, 0x1e, 0xfa], PUSH_AND_RETURN].concat()), 4);
-        assert_eq!(cheapest_site(&[COMPARE, SKIP_3, PUSH_AND_RETURN, RETURN_4].concat()), 12);
+        assert_eq!(emulated_instruction(PUSH_AND_RETURN), Some(0));
+        assert_eq!(
+            emulated_instruction(&[&[0xf3, 0x0f, 0x1e, 0xfa], PUSH_AND_RETURN].concat()),
+            Some(4)
+        );
+        assert_eq!(
+            emulated_instruction(&[COMPARE, SKIP_3, PUSH_AND_RETURN, RETURN_4].concat()),
+            Some(12)
+        );
     }
 
     #[test]
-    fn the_site_is_the_entry_when_that_cannot_be_proved() {
+    fn there_is_no_site_when_that_cannot_be_proved() {
         let (call, store, copy_to_edi) =
             (&[0xe8, 0, 0, 0, 0, 0xc3][..], &[0x89, 0x07, 0xc3][..], &[0x89, 0xf7][..]);
-        assert_eq!(cheapest_site(&[COMPARE, SKIP_3, PUSH_AND_RETURN, call].concat()), 0);
-        assert_eq!(cheapest_site(&[COMPARE, SKIP_3, PUSH_AND_RETURN, store].concat()), 0);
-        assert_eq!(cheapest_site(&[COMPARE, SKIP_3, PUSH_AND_RETURN].concat()), 0);
-        assert_eq!(cheapest_site(&[copy_to_edi, PUSH_AND_RETURN].concat()), 0);
-        assert_eq!(cheapest_site(&[RETURN_4, PUSH_AND_RETURN].concat()), 0);
+        assert_eq!(emulated_instruction(&[COMPARE, SKIP_3, PUSH_AND_RETURN, call].concat()), None);
+        assert_eq!(emulated_instruction(&[COMPARE, SKIP_3, PUSH_AND_RETURN, store].concat()), None);
+        assert_eq!(emulated_instruction(&[COMPARE, SKIP_3, PUSH_AND_RETURN].concat()), None);
+        assert_eq!(emulated_instruction(&[copy_to_edi, PUSH_AND_RETURN].concat()), None);
+        assert_eq!(emulated_instruction(&[RETURN_4, PUSH_AND_RETURN].concat()), None);
     }
 
     #[test]

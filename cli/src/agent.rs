@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use warpwatch_agent::{Address, Agent, AgentOptions, Options, Scope};
-use warpwatch_profile::Labels;
+use warpwatch_agent::{Address, Agent, AgentOptions, Budget, Options, Scope};
+use warpwatch_profile::{Labels, Selector};
 
 use crate::output::usage;
 use crate::server::data_dir;
@@ -31,6 +31,18 @@ pub struct Node {
     /// Samples a second
     #[arg(long, default_value_t = 19, value_parser = probing::hz())]
     hz: u32,
+    /// The most of a job's time that probes may take
+    #[arg(long, value_name = "PERCENT", default_value_t = Budget::DEFAULT)]
+    overhead_budget: Budget,
+    /// Record only processes whose labels match this selector, or another --include
+    #[arg(long, value_name = "SELECTOR")]
+    include: Vec<Selector>,
+    /// Do not record processes whose labels match this selector; it can be repeated
+    #[arg(long, value_name = "SELECTOR")]
+    exclude: Vec<Selector>,
+    /// While this file exists, nothing is recorded and no probe is in place
+    #[arg(long, value_name = "FILE", default_value = "/etc/warpwatch/disabled")]
+    kill_switch: PathBuf,
     /// Serve the agent's Prometheus metrics here, at /metrics
     #[arg(long, value_name = "IP:PORT")]
     metrics_listen: Option<SocketAddr>,
@@ -68,7 +80,14 @@ impl Node {
                 .ok_or_else(|| usage(format!("--label {label:?} has no value; use NAME=VALUE")))?;
             labels.set(name.trim(), value).map_err(usage)?;
         }
-        Ok(Options { hz: self.hz, labels, ..self.probing.options(self.confinement.scope()) })
+        Ok(Options {
+            hz: self.hz,
+            overhead_budget: self.overhead_budget,
+            include: self.include.clone(),
+            exclude: self.exclude.clone(),
+            labels,
+            ..self.probing.options(self.confinement.scope())
+        })
     }
 
     /// Starts recording. The agent keeps its files in a folder of their own, beside any server's.
@@ -79,6 +98,7 @@ impl Node {
             profile,
             server,
             data_dir,
+            kill_switch: self.kill_switch.clone(),
             metrics_listen: self.metrics_listen,
         })?;
         if let Some(address) = agent.metrics_address() {
@@ -91,7 +111,7 @@ impl Node {
 
 /// Records until a signal asks it to stop.
 pub fn run(args: &Args) -> Result<()> {
-    warpwatch_agent::check(&args.node.profile()?.scope)?;
+    args.node.profile()?.check()?;
     let token = args.client.token()?;
     let token = token.context(
         "the agent has no token for the server; set WARPWATCH_TOKEN to the server's token",

@@ -18,6 +18,9 @@ pub struct Args {
     /// Leave out the native frames of threads that have Python frames
     #[arg(long)]
     python_only: bool,
+    /// Run on Linux 5.19 to 6.3.9, having checked that it has the fix for their sampling deadlock
+    #[arg(long)]
+    trust_kernel: bool,
     /// What to print
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
@@ -87,7 +90,7 @@ fn json(threads: &[ThreadDump]) -> String {
 
 /// Takes the dump, and prints it.
 pub fn run(args: &Args) -> Result<()> {
-    let mut threads = warpwatch_agent::dump(args.pid)?;
+    let mut threads = warpwatch_agent::dump(args.pid, args.trust_kernel)?;
     for ThreadDump { frames, .. } in &mut threads {
         if args.python_only && frames.iter().any(|frame| frame.kind == FrameKind::Python) {
             frames.retain(|frame| frame.kind != FrameKind::Native);

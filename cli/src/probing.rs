@@ -10,6 +10,9 @@ pub struct Args {
     /// How to attach uprobes [default: multi where the kernel has it]
     #[arg(long, value_enum, value_name = "KIND")]
     uprobe_links: Option<Links>,
+    /// Run on Linux 5.19 to 6.3.9, having checked that it has the fix for their sampling deadlock
+    #[arg(long)]
+    trust_kernel: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -24,11 +27,11 @@ impl Args {
             Links::Multi => LinkKind::Multi,
             Links::PerfEvent => LinkKind::PerfEvent,
         });
-        Options { links, ..Options::new(scope) }
+        Options { links, trust_kernel: self.trust_kernel, ..Options::new(scope) }
     }
 }
 
-/// Sampling rates. Above a thousand, taking stacks would cost a job several percent.
+/// Sampling rates. At a thousand, taking stacks already costs a job a few percent.
 pub fn hz() -> RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=1000)
+    clap::value_parser!(u32).range(1..=5000)
 }

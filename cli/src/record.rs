@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use warpwatch_agent::{Options, Profiler, Scope};
+use warpwatch_agent::{Budget, Options, Profiler, Scope};
 use warpwatch_profile::flame::Flame;
 use warpwatch_profile::time::{Range, Time, parse_duration};
 use warpwatch_profile::wire::Coverage;
@@ -41,6 +41,9 @@ pub struct Args {
     /// Samples a second
     #[arg(long, default_value_t = 99, value_parser = probing::hz())]
     hz: u32,
+    /// The most of the job's time that probes may take; at 100% every count is exact
+    #[arg(long, value_name = "PERCENT", default_value_t = Budget::UNLIMITED)]
+    overhead_budget: Budget,
     #[command(flatten)]
     probing: probing::Args,
     /// Run this command, and profile it and its descendants
@@ -149,9 +152,18 @@ pub fn run(args: &Args) -> Result<()> {
         )));
     }
     let options = args.probing.options(args.pid.map_or(Scope::Spawned, Scope::Tree));
-    let options =
-        Options { types: [args.profile_type].into(), hz: args.hz, launch_stacks: 4096, ..options };
-    warpwatch_agent::check(&options.scope)?;
+    let options = Options {
+        types: [args.profile_type].into(),
+        hz: args.hz,
+        overhead_budget: args.overhead_budget,
+        launch_stacks: if args.overhead_budget == Budget::UNLIMITED {
+            4096
+        } else {
+            options.launch_stacks
+        },
+        ..options
+    };
+    options.check()?;
     // Found out now, and not after the recording. An earlier file stays whole until then.
     let cannot_write =
         || format!("cannot write to {}; choose another --output", args.output.display());
@@ -179,7 +191,20 @@ pub fn run(args: &Args) -> Result<()> {
         .with_context(cannot_write)?;
     let stacks = recording.profile.total().observations;
     eprintln!("Wrote {} from {stacks} stacks.", printable(&args.output.to_string_lossy()));
-    if recording.coverage.elapsed_nanos == 0 && args.profile_type != ProfileType::Cpu {
+    let Coverage { observed_nanos, elapsed_nanos, .. } = recording.coverage;
+    if observed_nanos < elapsed_nanos {
+        eprintln!(
+            "Its values are estimates, from {:.1}% of the time.",
+            percent(observed_nanos, elapsed_nanos)
+        );
+    }
+    if status.totals.launches > 0 {
+        eprintln!(
+            "{:.1}% of the launches have a kernel's name.",
+            percent(status.totals.named_launches, status.totals.launches)
+        );
+    }
+    if elapsed_nanos == 0 && args.profile_type != ProfileType::Cpu {
         eprintln!(
             "It had no process that {} applies to; see `warpwatch doctor --pid`.",
             args.profile_type
@@ -191,6 +216,11 @@ pub fn run(args: &Args) -> Result<()> {
         eprintln!("{count} times: {}", failure.meaning());
     }
     child.map_or(Ok(()), |child| leave(child, stop.load(Ordering::Relaxed)))
+}
+
+#[expect(clippy::cast_precision_loss, reason = "a share needs few digits")]
+fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole as f64
 }
 
 /// Deals with a command whose recording has ended.

@@ -41,7 +41,7 @@ async fn start_agent(
 
 /// Records and serves until a signal asks it to stop.
 pub async fn run(args: Args) -> Result<()> {
-    let unprivileged = match warpwatch_agent::check(&args.node.profile()?.scope) {
+    let unprivileged = match args.node.profile()?.check() {
         Err(error @ Error::Unprivileged(_)) => Some(error),
         checked => checked.map(|()| None)?,
     };

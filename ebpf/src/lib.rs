@@ -7,7 +7,8 @@
 //! - [`state`] is what the maps hold, and [`record`] what the ring buffer carries.
 //! - [`python`] walks CPython's frames. It runs in the kernel for a thread that is on a CPU, and
 //!   in the agent for one that is blocked.
-//! - [`sampling`] decides which launches and waits carry a stack.
+//! - [`call`] tells the probes what each CUDA call is.
+//! - [`sampling`] decides which calls and waits carry a stack.
 
 #![no_std]
 #![allow(
@@ -15,6 +16,7 @@
     reason = "the verifier follows calls badly, so probes inline everything"
 )]
 
+pub mod call;
 pub mod python;
 pub mod record;
 pub mod sampling;

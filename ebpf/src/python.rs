@@ -170,7 +170,7 @@ impl Buffer {
         memory: &impl Memory,
         object: u64,
         layout: &Layout,
-        data: u8,
+        is_text: bool,
         hash: u64,
     ) -> Option<u64> {
         const BYTES: u8 = 160;
@@ -179,7 +179,12 @@ impl Buffer {
             *self = Self::zeroed();
             self.fill(memory, object, u8::try_from(object.wrapping_neg() % 4096).ok()?.min(BYTES))?;
         }
-        let length = self.word(layout.object_length);
+        let (mut length, mut data) = (self.word(layout.object_length), layout.bytes_data);
+        if is_text {
+            let state = self.half(layout.string_state) >> (layout.string_kind_shift % 32);
+            length = length.wrapping_mul((state & 7).into());
+            data = if state & 16 == 0 { layout.string_wide_data } else { layout.string_ascii_data };
+        }
         let mut hash = mix(mix(hash, object), length);
         for index in 0..13 {
             if u64::from(index * 8) >= length || data.wrapping_add(index * 8) >= BYTES {
@@ -272,9 +277,9 @@ impl Walk {
                 self.cframe = core::mem::take(&mut self.frame);
                 self.frame = buffer.pointer(memory, self.cframe, layout.cframe_frame.into())?;
             }
+            self.read_gil(memory);
             // A state with no frame may be one that this thread has made for another.
             if self.frame != 0 {
-                self.read_gil(memory);
                 return Some(false);
             }
         }
@@ -385,15 +390,9 @@ impl Walk {
         code.first_traceable =
             if layout.minor >= 11 { buffer.half(layout.code_first_traceable) } else { 0 };
 
-        let hash = buffer.digest(
-            memory,
-            code.name,
-            layout,
-            layout.string_ascii_data,
-            code.first_line.into(),
-        )?;
-        let hash = buffer.digest(memory, code.file, layout, layout.string_ascii_data, hash)?;
-        let hash = buffer.digest(memory, code.lines, layout, layout.bytes_data, hash)?;
+        let hash = buffer.digest(memory, code.name, layout, true, code.first_line.into())?;
+        let hash = buffer.digest(memory, code.file, layout, true, hash)?;
+        let hash = buffer.digest(memory, code.lines, layout, false, hash)?;
         code.fingerprint = u32::try_from(mix(hash, 0) >> 32).ok()? | 1;
         Some(())
     }

@@ -5,6 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::call::Call;
 use crate::python::{self, CodeHead};
 use crate::state::Image;
 use crate::{PAGE_BYTES, Registers};
@@ -31,14 +32,18 @@ pub mod kind {
     pub const STACK_PAGE: u32 = 5;
     /// A [`Code`](super::Code).
     pub const CODE: u32 = 6;
-    /// A [`Handout`](super::Handout), then the name that was asked for, if any, ending in a NUL.
-    pub const HANDOUT: u32 = 7;
+    /// A [`Report`](super::Report), then the name that was asked for, if any, ending in a NUL.
+    pub const REPORT: u32 = 7;
     /// A [`Sample`](super::Sample) of a running thread, then its Python frames.
     pub const CPU: u32 = 8;
     /// A [`Sample`](super::Sample) of a thread that has just woken, then its Python frames.
     pub const WAIT: u32 = 9;
-    /// A [`Sample`](super::Sample) of a launch, then its Python frames.
-    pub const LAUNCH: u32 = 10;
+    /// A [`Sample`](super::Sample) of a counted call, then its Python frames.
+    pub const CALL: u32 = 10;
+    /// An [`Enqueued`](super::Enqueued).
+    pub const ENQUEUED: u32 = 11;
+    /// A [`Notice`](super::Notice) that a process's probes are being hit.
+    pub const BUSY: u32 = 12;
 }
 
 /// The start of every record.
@@ -116,18 +121,50 @@ pub struct Code {
     pub lines: Excerpt<256>,
 }
 
-/// A kernel handle that the driver has given out.
+/// A rare call that has returned: it gave out a handle, or began or ended a capture.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Handout {
-    /// To whom.
+pub struct Report {
+    /// Whose call.
     pub header: Header,
-    /// The handle.
+    /// Which function.
+    pub call: Call,
+    /// A number that no other live thread has.
+    pub thread: u64,
+    /// When, on the monotonic clock.
+    pub time: u64,
+    /// Its first arguments.
+    pub arguments: [u64; 2],
+    /// The handle that it gave out, or 0 if it failed to; for other calls, the first argument.
     pub handle: u64,
-    /// The handle that it was made from, or 0 if it was asked for by name.
-    pub source: u64,
-    /// Launches of this handle so far. If it is being reused, those were of another kernel.
-    pub launches: u64,
+    /// What has been counted for this handle so far. If it is being reused, that was another's.
+    pub amounts: [u64; 2],
+}
+
+/// One call that puts work on a stream.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Operation {
+    /// Which function.
+    pub call: Call,
+    /// A number that no other live thread has.
+    pub thread: u64,
+    /// As in [`CountKey`](crate::call::CountKey), or an event.
+    pub subject: u64,
+    /// 1, or its bytes.
+    pub amount: u64,
+    /// Read only while a graph is being captured.
+    pub stream: u64,
+}
+
+/// An operation during a graph capture. It has been counted, though it may not have run.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Enqueued {
+    /// Whose call.
+    pub header: Header,
+    /// What it was.
+    pub operation: Operation,
 }
 
 /// A thread at one moment.
@@ -156,10 +193,12 @@ pub struct Sample {
     pub tid: u32,
     /// Tells this sample's pages from those that other CPUs are sending.
     pub slot: u32,
-    /// The launches or the blocked time that it stands for.
+    /// The timer ticks, the calls or the blocked time that it stands for.
     pub weight: u64,
-    /// The handle that was launched, or when the wait began.
-    pub subject: u64,
+    /// When the wait began, if it is of one.
+    pub blocked_since: u64,
+    /// The call, if it is of one.
+    pub operation: Operation,
     /// Where the thread was.
     pub moment: Moment,
     /// How the walk of its Python frames went.
@@ -195,6 +234,7 @@ pub struct ThreadStatus {
 const _: () = assert!(size_of::<Notice>() == 32);
 const _: () = assert!(size_of::<StackPage>() == 4120);
 const _: () = assert!(size_of::<Code>() == 3672);
-const _: () = assert!(size_of::<Handout>() == 40);
-const _: () = assert!(size_of::<Sample>() == 776);
+const _: () = assert!(size_of::<Report>() == 80);
+const _: () = assert!(size_of::<Enqueued>() == 56);
+const _: () = assert!(size_of::<Sample>() == 816);
 const _: () = assert!(size_of::<ThreadStatus>() == 240);

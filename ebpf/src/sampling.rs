@@ -1,20 +1,20 @@
-//! Which launches and waits carry a stack, and how much each stack then stands for.
+//! Which calls and waits carry a stack, and how much each stack then stands for.
 
 use bytemuck::{Pod, Zeroable};
 
-/// Picks launches at random gaps that widen as a process launches faster.
+/// Picks calls at random gaps that widen as a process calls faster.
 ///
-/// A fixed stride would lock onto a model's repeating launch order. The mean gap is the launches
-/// of the last [`Self::MEMORY_MILLIS`] divided by the resolution, so at any steady rate about
-/// `resolution` stacks are taken in that time, and a slow process has every launch taken.
+/// A fixed stride would lock onto a model's repeating launch order. The mean gap is the calls of
+/// the last [`Self::MEMORY_MILLIS`] divided by the resolution, so at any steady rate about
+/// `resolution` stacks are taken in that time, and a slow process has every call taken.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct LaunchSampler {
-    /// Launches since the last stack.
-    pending: u64,
+pub struct CallSampler {
+    /// Calls since the last stack.
+    pending: u32,
     /// The value of `pending` at which the next stack is due.
-    gap: u64,
-    /// Launches of late, fading with time.
+    gap: u32,
+    /// Calls of late, fading with time, in units of [`Self::UNIT`].
     recent: u64,
     /// When `recent` was last faded.
     faded_millis: u64,
@@ -22,58 +22,60 @@ pub struct LaunchSampler {
     early_until_millis: u64,
 }
 
-impl LaunchSampler {
-    /// How long it takes for a burst of launches to be forgotten.
+impl CallSampler {
+    /// How long it takes for a burst of calls to be forgotten.
     pub const MEMORY_MILLIS: u64 = 10_000;
     /// A gap that has lasted this long was drawn for a higher rate, and is drawn again.
-    const STALE_MILLIS: u64 = 1000;
+    const STALE_MILLIS: u64 = 2000;
+    /// Fine enough that a millisecond's fading is not lost to rounding.
+    const UNIT: u64 = 1 << 12;
 
-    /// Counts one launch. If a stack is due, returns the launches that it would stand for;
-    /// it stays due until [`Self::restart`] is called.
+    /// Counts one call, and says whether a stack is due. It stays due until [`Self::restart`].
     #[inline(always)]
-    pub fn launch(
-        &mut self,
-        now_millis: u64,
-        resolution: u64,
-        random: impl FnOnce() -> u32,
-    ) -> Option<u64> {
-        if now_millis.wrapping_sub(self.faded_millis) > Self::STALE_MILLIS {
+    pub fn call(&mut self, now_millis: u64, resolution: u64, random: impl FnOnce() -> u32) -> bool {
+        if now_millis.saturating_sub(self.faded_millis) > Self::STALE_MILLIS {
             self.restart(now_millis, resolution, random());
         }
-        self.pending += 1;
-        (self.pending >= self.gap).then_some(self.pending)
+        self.pending = self.pending.wrapping_add(1);
+        self.pending >= self.gap
     }
 
-    /// Whether there is room for a stack that [`is_early_launch`] asks for: 2,000 at once, as
-    /// when a model first runs, and then 20 a second.
+    /// Whether there is room for a stack that [`is_early_call`] asks for: 1,000 at once, as
+    /// when a model first runs, and then 10 a second.
     #[inline(always)]
     pub fn spend_early(&mut self, now_millis: u64) -> bool {
-        const MILLIS_EACH: u64 = 50;
+        const MILLIS_EACH: u64 = 100;
         let until = self.early_until_millis.max(now_millis) + MILLIS_EACH;
-        let allowed = until <= now_millis + 2000 * MILLIS_EACH;
+        let allowed = until <= now_millis + 1000 * MILLIS_EACH;
         if allowed {
             self.early_until_millis = until;
         }
         allowed
     }
 
-    /// Starts the next gap.
+    /// Starts the next gap, and returns the calls in the last, for which a stack would stand.
     #[inline(always)]
-    pub fn restart(&mut self, now_millis: u64, resolution: u64, random: u32) {
-        let kept = Self::MEMORY_MILLIS.saturating_sub(now_millis.wrapping_sub(self.faded_millis));
-        self.recent = self.recent.wrapping_mul(kept) / Self::MEMORY_MILLIS + self.pending;
+    #[allow(
+        clippy::cast_possible_truncation,
+        reason = "a remainder is less than the `u32` it is of"
+    )]
+    pub fn restart(&mut self, now_millis: u64, resolution: u64, random: u32) -> u64 {
+        let calls = u64::from(core::mem::take(&mut self.pending));
+        let kept = Self::MEMORY_MILLIS.saturating_sub(now_millis.saturating_sub(self.faded_millis));
+        self.recent = self.recent.wrapping_mul(kept) / Self::MEMORY_MILLIS + calls * Self::UNIT;
         self.faded_millis = now_millis;
-        self.pending = 0;
-        let spread = self.recent.checked_div(resolution).unwrap_or(0).wrapping_mul(2) | 1;
-        self.gap = 1 + u64::from(random) % spread;
+        let spread =
+            (self.recent / Self::UNIT).checked_div(resolution).unwrap_or(0).wrapping_mul(2) | 1;
+        self.gap = ((u64::from(random) % spread) as u32).wrapping_add(1);
+        calls
     }
 }
 
-/// Whether a kernel's `count`th launch carries a stack besides those that [`LaunchSampler`] picks.
+/// Whether a kernel's `count`th launch carries a stack besides those that [`CallSampler`] picks.
 ///
 /// The first always does, and later ones ever more rarely, so that a rare kernel has a caller too.
 #[inline(always)]
-pub fn is_early_launch(count: u64, random: u32) -> bool {
+pub fn is_early_call(count: u64, random: u32) -> bool {
     u64::from(random).checked_rem(count) == Some(0)
 }
 
@@ -111,12 +113,12 @@ mod tests {
 
     /// Returns the weight given to launches that `marked` picks, the total weight, and the stacks.
     fn run(launches: u64, per_milli: u64, marked: impl Fn(u64) -> bool) -> (u64, u64, u64) {
-        let (mut sampler, mut random) = (LaunchSampler::zeroed(), fastrand::Rng::with_seed(3));
+        let (mut sampler, mut random) = (CallSampler::zeroed(), fastrand::Rng::with_seed(3));
         let (mut of_marked, mut total, mut stacks) = (0, 0, 0);
         for index in 0..launches {
             let now = index / per_milli;
-            if let Some(weight) = sampler.launch(now, 512, || random.u32(..)) {
-                sampler.restart(now, 512, random.u32(..));
+            if sampler.call(now, 512, || random.u32(..)) {
+                let weight = sampler.restart(now, 512, random.u32(..));
                 of_marked += if marked(index) { weight } else { 0 };
                 total += weight;
                 stacks += 1;

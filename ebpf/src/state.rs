@@ -2,8 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::call::class;
 use crate::python::Layout;
-use crate::sampling::{LaunchSampler, WaitSampler};
+use crate::sampling::{CallSampler, WaitSampler};
 
 /// One program in one process: a fork or an exec makes a new image, and none is ever reused.
 ///
@@ -22,6 +23,10 @@ impl Image {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Config {
+    /// See [`CallSampler`].
+    pub launch_resolution: u64,
+    /// Whether the timer takes stacks.
+    pub sample_cpu: u64,
     /// The inode of the agent's PID namespace, or 0 for the host's. All ids are in this namespace.
     pub pid_namespace: u32,
     /// Whether to watch every new process, and not only the children of watched ones.
@@ -69,8 +74,10 @@ pub struct Process {
     pub address_space: u64,
     /// Its executable pages when last seen. A change means that code was loaded or unloaded.
     pub code_pages: u64,
-    /// Decides which of its launches carry a stack.
-    pub launches: LaunchSampler,
+    /// CPU samples that could not be sent, for which the next one will stand.
+    pub lost_samples: u64,
+    /// Decide which of its calls of each class carry a stack.
+    pub samplers: [CallSampler; class::COUNT],
 }
 
 /// What the agent has found out about an image. A forked child starts with a copy.
@@ -83,10 +90,8 @@ pub struct Settings {
     pub main_wait_nanos: u64,
     /// The same for its other threads, of which there can be hundreds.
     pub other_wait_nanos: u64,
-    /// See [`LaunchSampler`].
-    pub launch_resolution: u64,
-    /// The [`launch`] layer at which launches count, so that none counts at both.
-    pub launch_layer: u64,
+    /// Whether a selector has left it out, so that nothing of it is to be recorded.
+    pub is_excluded: u64,
     /// How to walk the interpreter.
     pub python: Layout,
 }
@@ -101,39 +106,6 @@ pub struct Thread {
     pub waits: WaitSampler,
 }
 
-/// What launches are counted by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
-#[repr(C)]
-pub struct LaunchKey {
-    /// Who launched.
-    pub image: Image,
-    /// The opaque handle that was passed.
-    pub handle: u64,
-}
-
-impl LaunchKey {
-    /// Stands for every handle for which the map had no room, which keeps the total exact.
-    pub const OVERFLOW: u64 = u64::MAX;
-}
-
-/// The attach cookie of a probe on a launch call: a layer, and where the handle is.
-pub mod launch {
-    /// The call is the driver's.
-    pub const DRIVER: u64 = 0;
-    /// The call is the runtime's.
-    pub const RUNTIME: u64 = 1;
-    /// The handle is the second argument, and not the first.
-    pub const SECOND_ARGUMENT: u64 = 2;
-}
-
-/// The attach cookie of a probe on a call that hands out a handle through its first argument.
-pub mod handout {
-    /// The third argument is the kernel's name.
-    pub const BY_NAME: u64 = 0;
-    /// The second argument is another handle of the same kernel.
-    pub const BY_HANDLE: u64 = 1;
-}
-
 /// What the probes can lose. Each is an index into the `LOSSES` map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -144,17 +116,19 @@ pub enum Loss {
     Notice,
     /// A kernel's name, for the same reason or because it could not be read.
     KernelName,
+    /// A call during a graph capture, because the agent had fallen behind.
+    CapturedCall,
     /// A new process or thread, because its map was full.
     Task,
 }
 
 impl Loss {
     /// Every loss, in the order of their indexes.
-    pub const ALL: [Self; 4] = [Self::Sample, Self::Notice, Self::KernelName, Self::Task];
+    pub const ALL: [Self; 5] =
+        [Self::Sample, Self::Notice, Self::KernelName, Self::CapturedCall, Self::Task];
 }
 
-const _: () = assert!(size_of::<Config>() == 88);
-const _: () = assert!(size_of::<Process>() == 64);
-const _: () = assert!(size_of::<Settings>() == 88);
+const _: () = assert!(size_of::<Config>() == 104);
+const _: () = assert!(size_of::<Process>() == 288);
+const _: () = assert!(size_of::<Settings>() == 80);
 const _: () = assert!(size_of::<Thread>() == 16);
-const _: () = assert!(size_of::<LaunchKey>() == 16);

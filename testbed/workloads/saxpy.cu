@@ -1,7 +1,8 @@
-// Usage: saxpy [N]
+// Usage: saxpy [N [warm]]
 //
 // Launches saxpy<float> N times and blas::scale 3N times through NVIDIA's real runtime, in the
 // steps of protocol.py. Without a device each launch fails, but only inside the call that is probed.
+// With `warm` it launches each once before it is ready, so that the runtime has its handles by then.
 #include <cstdio>
 #include <cstdlib>
 
@@ -37,6 +38,10 @@ static void read_until(int end) {
 
 int main(int argc, char **argv) {
     long count = argc > 1 ? std::atol(argv[1]) : 1000;
+    if (argc > 2) {
+        launch_saxpy(1);
+        launch_scale(1);
+    }
     announce("ready");
     read_until('\n');
     launch_saxpy(count);

@@ -15,8 +15,8 @@ const STUB: &str = "__device_stub_";
 const HANDLE_STATIC: &str = "E8__handle";
 /// The stub is this near the launch call, through the runtime's own frames.
 const STUB_DEPTH: usize = 12;
-/// PyTorch has some 30,000 kernels.
-const MOST_STATICS: usize = 1 << 17;
+/// Bounds what is kept of one library's stubs. PyTorch has some 30,000.
+const MOST_BYTES: usize = 16 << 20;
 
 /// The kernel whose stub a function is, given its demangled name.
 fn kernel_of_stub(function: &str) -> Option<String> {
@@ -39,9 +39,13 @@ fn stub_of_static(symbol: &str) -> Option<&str> {
 
 fn handle_statics(module: &Module) -> impl Iterator<Item = (&str, u64)> {
     let statics = module.elf.symbols_starting_with(&["_ZZ"]);
-    statics
-        .filter_map(|(symbol, found)| Some((stub_of_static(symbol)?, found.address)))
-        .take(MOST_STATICS)
+    let mut bytes = 0;
+    statics.filter_map(|(symbol, found)| Some((stub_of_static(symbol)?, found.address))).take_while(
+        move |(stub, _)| {
+            bytes += 32 + stub.len();
+            bytes < MOST_BYTES
+        },
+    )
 }
 
 /// What one process's programs say of its kernels.

@@ -48,29 +48,38 @@ pub struct Description {
     cpu: CpuCgroups,
 }
 
+fn machine_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+fn with_host(mut labels: Labels, variable: impl Fn(&str) -> Option<OsString>) -> Labels {
+    if labels.get("host").is_none() {
+        let name = variable("NODE_NAME")
+            .and_then(|name| name.into_string().ok())
+            .filter(|name| !name.is_empty());
+        if let Err(error) = labels.set("host", name.unwrap_or_else(machine_name)) {
+            tracing::warn!("profiles will have no host label: {error}");
+        }
+    }
+    labels
+}
+
 impl Describer {
     /// `own` labels apply to every process, and win over those that are found.
     pub fn new(own: Labels) -> Self {
         Self::configured(own, |name| env::var_os(name))
     }
 
-    fn configured(mut node: Labels, variable: impl Fn(&str) -> Option<OsString>) -> Self {
-        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        if node.get("host").is_none() {
-            let name = variable("NODE_NAME").filter(|name| !name.is_empty());
-            let name = name.as_ref().and_then(|name| name.to_str()).unwrap_or(&machine);
-            if let Err(error) = node.set("host", name) {
-                tracing::warn!("profiles will have no host label: {error}");
-            }
-        }
+    fn configured(own: Labels, variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let (machine, node) = (machine_name(), with_host(own, &variable));
         cgroup::find_mounts();
         let pods = Api::configured(variable, &machine).map(Pods::follow).unwrap_or_default();
         Self { node, origins: Origins::new(), pods, lister: Lister::start() }
     }
 
-    /// The node's name.
-    pub fn host(&self) -> &str {
-        self.node.get("host").unwrap_or_default()
+    /// The node's name, for an agent with these labels of its own.
+    pub fn host_of(own: &Labels) -> String {
+        with_host(own.clone(), |name| env::var_os(name)).get("host").unwrap_or_default().to_owned()
     }
 
     /// The agent's own labels, and `host`.

@@ -77,7 +77,10 @@ fn a_torchrun_worker_is_labelled_and_nothing_unlisted_is_kept() {
 fn the_host_is_the_node_name_or_else_the_machines() {
     assert_eq!(describer().node_labels().to_string(), r#"{host="n1"}"#);
     let machine = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
-    assert_eq!(Describer::configured(Labels::default(), |_| None).host(), machine.trim());
+    assert_eq!(
+        Describer::configured(Labels::default(), |_| None).node_labels().get("host").unwrap(),
+        machine.trim()
+    );
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use aya::Ebpf;
 use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray};
 use bytemuck::{Pod, Zeroable};
-use warpwatch_ebpf::state::{Image, LaunchKey, Loss, Process, Settings, Thread};
+use warpwatch_ebpf::call::{Count, CountKey, class};
+use warpwatch_ebpf::state::{Image, Loss, Process, Settings, Thread};
 
 const ONLY_IF_ABSENT: u64 = 1;
 
@@ -23,7 +24,7 @@ pub struct Maps {
     processes: HashMap<MapData, u32, Plain<Process>>,
     settings: HashMap<MapData, Plain<Image>, Plain<Settings>>,
     threads: HashMap<MapData, u64, Plain<Thread>>,
-    launches: HashMap<MapData, Plain<LaunchKey>, u64>,
+    counts: HashMap<MapData, Plain<CountKey>, Plain<Count>>,
     losses: PerCpuArray<MapData, u64>,
     last_image: u64,
 }
@@ -34,7 +35,7 @@ impl Maps {
             processes: take(ebpf, "PROCESSES")?,
             settings: take(ebpf, "SETTINGS")?,
             threads: take(ebpf, "THREADS")?,
-            launches: take(ebpf, "LAUNCHES")?,
+            counts: take(ebpf, "COUNTS")?,
             losses: take(ebpf, "LOSSES")?,
             last_image: Image::FIRST_OF_AGENT,
         })
@@ -70,19 +71,21 @@ impl Maps {
         self.settings.remove(&Plain(image)).ok();
     }
 
-    /// Makes sure that an image's launches are counted even when the map is full.
+    /// Makes sure that an image's calls are counted even when the map is full.
     pub fn reserve_overflow(&mut self, image: Image) {
-        let key = LaunchKey { image, handle: LaunchKey::OVERFLOW };
-        self.launches.insert(Plain(key), 0, ONLY_IF_ABSENT).ok();
+        for class in 0..=class::COLLECTIVE {
+            let key = CountKey { image, class: class.into(), subject: CountKey::OVERFLOW };
+            self.counts.insert(Plain(key), Plain(Count::default()), ONLY_IF_ABSENT).ok();
+        }
     }
 
-    /// Each kernel's launches since its process was first probed.
-    pub fn launches(&self) -> Vec<(LaunchKey, u64)> {
-        self.launches.iter().flatten().map(|(key, count)| (key.0, count)).collect()
+    /// What has been counted since each process was first probed.
+    pub fn counts(&self) -> Vec<(CountKey, Count)> {
+        self.counts.iter().flatten().map(|(key, count)| (key.0, count.0)).collect()
     }
 
-    pub fn forget_launches(&mut self, key: LaunchKey) {
-        self.launches.remove(&Plain(key)).ok();
+    pub fn forget_count(&mut self, key: CountKey) {
+        self.counts.remove(&Plain(key)).ok();
     }
 
     /// The entries in use in each map.
@@ -91,7 +94,7 @@ impl Maps {
             ("processes", self.processes.keys().count()),
             ("settings", self.settings.keys().count()),
             ("threads", self.threads.keys().count()),
-            ("launches", self.launches.keys().count()),
+            ("counts", self.counts.keys().count()),
         ]
     }
 

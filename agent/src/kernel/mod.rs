@@ -1,8 +1,10 @@
 //! The agent's side of the probes: loading them, and reading and writing their maps.
 
 mod btf;
+mod hazard;
+mod links;
 mod maps;
-mod multi_link;
+
 mod record;
 mod symbols;
 mod uprobes;
@@ -20,12 +22,13 @@ use rustix::thread::CapabilitySet;
 use warpwatch_ebpf::record::ThreadStatus;
 use warpwatch_ebpf::state::Config;
 
+pub use self::hazard::{check as check_hazards, version_numbers};
 pub use self::maps::Maps;
 use self::maps::Plain;
 pub use self::record::{Record, SampleRecord};
 pub use self::symbols::LinuxSymbols;
-use self::uprobes::Uprobes;
-pub use self::uprobes::{Hook, LinkKind, Links, Site};
+
+pub use self::uprobes::{LinkKind, Site, Uprobes};
 use crate::Error;
 
 /// The inode that the kernel gives the first PID namespace.
@@ -35,9 +38,18 @@ const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 pub struct Probes {
     ebpf: Ebpf,
     pub maps: Maps,
-    uprobes: Uprobes,
+    pub uprobes: Uprobes,
     /// Whether this kernel counts the time that threads wait for a CPU.
     pub has_run_delay: bool,
+}
+
+/// What is fixed when the probes are loaded.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub watch_all: bool,
+    pub sample_cpu: bool,
+    pub launch_resolution: u64,
+    pub links: Option<LinkKind>,
 }
 
 /// The stream of records from the probes.
@@ -50,9 +62,10 @@ pub fn check_privileges() -> Result<(), Error> {
     let needed = [
         (CapabilitySet::SYS_ADMIN, "CAP_SYS_ADMIN"),
         (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+        (CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE, "CAP_DAC_READ_SEARCH"),
     ];
     let missing: Vec<_> =
-        needed.iter().filter(|(one, _)| !held.contains(*one)).map(|(_, name)| *name).collect();
+        needed.iter().filter(|(one, _)| !held.intersects(*one)).map(|(_, name)| *name).collect();
     if missing.is_empty() { Ok(()) } else { Err(Error::Unprivileged(missing.join(" and "))) }
 }
 
@@ -98,9 +111,12 @@ where
 
 impl Probes {
     /// Loads the probes, and starts following processes. Nothing is sampled yet.
-    pub fn load(watch_all: bool, links: Option<LinkKind>) -> Result<(Self, Records), Error> {
+    pub fn load(setup: Setup) -> Result<(Self, Records), Error> {
         let raw_btf = read_btf()?;
+        let Setup { watch_all, sample_cpu, launch_resolution, links } = setup;
         let config = Config {
+            launch_resolution,
+            sample_cpu: sample_cpu.into(),
             pid_namespace: pid_namespace()?,
             watch_all: watch_all.into(),
             ring_bytes: ring_bytes(),

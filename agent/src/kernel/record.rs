@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use bytemuck::{Pod, try_cast_slice, try_from_bytes};
 use warpwatch_ebpf::python;
-use warpwatch_ebpf::record::{Code, Handout, Header, Notice, Sample, StackPage, kind};
+use warpwatch_ebpf::record::{Code, Enqueued, Header, Notice, Report, Sample, StackPage, kind};
 
 /// A sample with its Python frames.
 #[derive(Clone, Copy)]
@@ -20,10 +20,12 @@ pub enum Record<'a> {
     Exited(&'a Notice),
     StackPage(&'a StackPage),
     Code(&'a Code),
-    Handout(&'a Handout, Option<&'a CStr>),
+    Report(&'a Report, Option<&'a CStr>),
+    Enqueued(&'a Enqueued),
+    Busy(&'a Notice),
     Cpu(SampleRecord<'a>),
     Wait(SampleRecord<'a>),
-    Launch(SampleRecord<'a>),
+    Call(SampleRecord<'a>),
 }
 
 fn split<T: Pod>(bytes: &[u8]) -> Option<(&T, &[u8])> {
@@ -44,13 +46,15 @@ impl<'a> Record<'a> {
             kind::EXITED => Self::Exited(split(bytes)?.0),
             kind::STACK_PAGE => Self::StackPage(split(bytes)?.0),
             kind::CODE => Self::Code(split(bytes)?.0),
-            kind::HANDOUT => {
-                let (handout, name) = split(bytes)?;
-                Self::Handout(handout, CStr::from_bytes_until_nul(name).ok())
+            kind::ENQUEUED => Self::Enqueued(split(bytes)?.0),
+            kind::BUSY => Self::Busy(split(bytes)?.0),
+            kind::REPORT => {
+                let (report, name) = split(bytes)?;
+                Self::Report(report, CStr::from_bytes_until_nul(name).ok())
             }
             kind::CPU => Self::Cpu(sample()?),
             kind::WAIT => Self::Wait(sample()?),
-            kind::LAUNCH => Self::Launch(sample()?),
+            kind::CALL => Self::Call(sample()?),
             _ => return None,
         })
     }

@@ -1,17 +1,19 @@
-//! Places probes on a library's functions, for one process only.
+//! Places probes on a library's functions, for one process only. Any thread may use it.
 
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::num::NonZeroU32;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aya::Ebpf;
-use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
+use aya::maps::{HashMap, MapData};
+use bytemuck::Zeroable;
+use warpwatch_ebpf::call::{Call, Gates, Usage};
+use warpwatch_ebpf::state::Image;
 
-use super::{Probes, multi_link, program};
+use super::links::{self, Loader};
+use super::maps::{Plain, take};
 use crate::Error;
 
 /// How uprobes are attached.
@@ -23,132 +25,114 @@ pub enum LinkKind {
     PerfEvent,
 }
 
-/// What a probe does when it is hit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hook {
-    Launch,
-    HandleRequest,
-    HandleReturn,
-}
-
-impl Hook {
-    const ALL: [Self; 3] = [Self::Launch, Self::HandleRequest, Self::HandleReturn];
-
-    fn program(self) -> &'static str {
-        match self {
-            Self::Launch => "on_launch",
-            Self::HandleRequest => "on_handle_request",
-            Self::HandleReturn => "on_handle_return",
-        }
-    }
-}
-
-/// An instruction to probe.
+/// An instruction to probe, and what its probe is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
     pub file_offset: u64,
-    pub cookie: u64,
+    pub call: Call,
 }
 
-type Link = Box<dyn Send>;
-
-/// Probes that are in place until this is dropped.
-pub struct Links {
-    links: Vec<Link>,
-    closer: Sender<Link>,
+struct Controls {
+    gates: HashMap<MapData, Plain<Image>, Plain<Gates>>,
+    usage: HashMap<MapData, Plain<Image>, Plain<Usage>>,
 }
 
-impl Drop for Links {
-    /// Closing a link can block for a tenth of a second, which the sampling loop cannot spare.
-    fn drop(&mut self) {
-        for link in self.links.drain(..) {
-            // If the thread is gone the link comes back in the error, and closes here.
-            self.closer.send(link).ok();
-        }
-    }
-}
-
+#[derive(Clone)]
 pub struct Uprobes {
-    /// The program for each [`Hook`], where links are [`LinkKind::Multi`].
-    multi: Option<Vec<OwnedFd>>,
-    closer: Sender<Link>,
+    pub kind: LinkKind,
+    /// For calls, and for returns.
+    programs: Arc<[OwnedFd; 2]>,
+    controls: Arc<Mutex<Controls>>,
 }
 
 impl Uprobes {
-    pub fn load(ebpf: &mut Ebpf, wanted: Option<LinkKind>) -> Result<Self, Error> {
-        let multi = match wanted {
-            Some(LinkKind::PerfEvent) => None,
-            Some(LinkKind::Multi) => Some(
-                load_multi(ebpf)
-                    .map_err(|error| Error::refused("use uprobe_multi links", &error))?,
-            ),
-            None => load_multi(ebpf)
-                .inspect_err(|error| tracing::debug!("no uprobe_multi links: {error}"))
-                .ok(),
+    pub(super) fn load(ebpf: &mut Ebpf, wanted: Option<LinkKind>) -> Result<Self, Error> {
+        let refused = |error: &(dyn std::error::Error + 'static)| {
+            Error::refused("load the CUDA probes", error)
         };
-        for hook in Hook::ALL.into_iter().filter(|_| multi.is_none()) {
-            let loaded = program::<UProbe>(ebpf, hook.program()).and_then(UProbe::load);
-            loaded.map_err(|error| Error::refused("load the CUDA probes", &error))?;
-        }
-        let (closer, closing) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("close-links".into());
-        thread
-            .spawn(move || closing.into_iter().for_each(drop))
-            .map_err(|error| Error::refused("start a thread", &error))?;
-        Ok(Self { multi, closer })
+        let loader = Loader::new(ebpf).map_err(|error| refused(&error))?;
+        let load = |kind| {
+            Ok::<_, io::Error>((
+                kind,
+                [loader.load("on_call", kind)?, loader.load("on_return", kind)?],
+            ))
+        };
+        let multi = || {
+            let works = |(_, programs): &(_, [OwnedFd; 2])| links::multi_works(&programs[0]);
+            load(LinkKind::Multi).ok().filter(works).ok_or_else(|| {
+                io::Error::other("this kernel's uprobe_multi links are missing or faulty")
+            })
+        };
+        let loaded = match wanted {
+            Some(LinkKind::Multi) => multi(),
+            Some(LinkKind::PerfEvent) => load(LinkKind::PerfEvent),
+            None => multi().or_else(|_| load(LinkKind::PerfEvent)),
+        };
+        let (kind, programs) = loaded.map_err(|error| refused(&error))?;
+        let gates = take(ebpf, "GATES").map_err(|error| refused(&error))?;
+        let controls =
+            Controls { gates, usage: take(ebpf, "USAGE").map_err(|error| refused(&error))? };
+        Ok(Self { kind, programs: Arc::new(programs), controls: Arc::new(Mutex::new(controls)) })
     }
-}
 
-fn load_multi(ebpf: &Ebpf) -> io::Result<Vec<OwnedFd>> {
-    let loader = multi_link::Loader::new(ebpf)?;
-    if !multi_link::works(&loader.load(Hook::HandleRequest.program())?) {
-        return Err(io::Error::other("they are missing, or cover only one thread"));
-    }
-    Hook::ALL.into_iter().map(|hook| loader.load(hook.program())).collect()
-}
-
-impl Probes {
-    pub fn link_kind(&self) -> LinkKind {
-        if self.uprobes.multi.is_some() { LinkKind::Multi } else { LinkKind::PerfEvent }
+    fn controls(&self) -> MutexGuard<'_, Controls> {
+        self.controls.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Places probes in one process's mappings of a file. No other process is touched.
+    /// Places probes in one process's mappings of a file, until their links are closed. No other
+    /// process is touched.
     pub fn attach(
-        &mut self,
-        hook: Hook,
+        &self,
         file: &File,
         sites: &[Site],
         pid: u32,
-    ) -> io::Result<Links> {
+        on_return: bool,
+    ) -> io::Result<Vec<OwnedFd>> {
         // To the kernel, pid 0 would mean every process.
-        let process = NonZeroU32::new(pid).ok_or(io::ErrorKind::InvalidInput)?;
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let mut placed = Links { links: Vec::new(), closer: self.uprobes.closer.clone() };
-        if sites.is_empty() {
-            return Ok(placed);
+        if sites.is_empty() || pid == 0 {
+            return Ok(Vec::new());
         }
-        if let Some(programs) = &self.uprobes.multi {
-            let sites: Vec<_> = sites.iter().map(|site| (site.file_offset, site.cookie)).collect();
-            let on_return = hook == Hook::HandleReturn;
-            let link = multi_link::attach(
-                &programs[hook as usize],
-                &CString::new(path)?,
-                &sites,
+        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        let program = &self.programs[usize::from(on_return)];
+        let sites = sites.iter().map(|site| (site.file_offset, bytemuck::cast(site.call)));
+        match self.kind {
+            LinkKind::Multi => Ok(vec![links::attach_multi(
+                program,
+                &path,
+                &sites.collect::<Vec<_>>(),
                 pid,
                 on_return,
-            )?;
-            placed.links.push(Box::new(link));
-            return Ok(placed);
+            )?]),
+            LinkKind::PerfEvent => sites
+                .map(|site| links::attach_event(program, &path, site, pid, on_return))
+                .collect(),
         }
-        let probe = program::<UProbe>(&mut self.ebpf, hook.program()).map_err(io::Error::other)?;
-        for site in sites {
-            let point =
-                UProbeAttachPoint { location: site.file_offset.into(), cookie: Some(site.cookie) };
-            let link = probe.attach(point, &path, UProbeScope::OneProcess(process));
-            placed.links.push(Box::new(
-                link.and_then(|link| probe.take_link(link)).map_err(io::Error::other)?,
-            ));
-        }
-        Ok(placed)
+    }
+
+    /// Makes room for an image's gates and totals, and says whether there was any.
+    pub fn prepare(&self, image: Image) -> bool {
+        let Controls { gates, usage } = &mut *self.controls();
+        gates.insert(Plain(image), Plain(Gates::zeroed()), 0).is_ok()
+            && usage.insert(Plain(image), Plain(Usage::zeroed()), 0).is_ok()
+    }
+
+    pub fn release(&self, image: Image) {
+        let Controls { gates, usage } = &mut *self.controls();
+        gates.remove(&Plain(image)).ok();
+        usage.remove(&Plain(image)).ok();
+    }
+
+    /// Replacing an entry that exists cannot fail.
+    pub fn set_gates(&self, image: Image, gates: &Gates) {
+        self.controls().gates.insert(Plain(image), Plain(*gates), 0).ok();
+    }
+
+    pub fn usage(&self, image: Image) -> Option<Usage> {
+        self.controls().usage.get(&Plain(image), 0).ok().map(|usage| usage.0)
+    }
+
+    /// How many images have gates.
+    pub fn count(&self) -> usize {
+        self.controls().gates.keys().count()
     }
 }

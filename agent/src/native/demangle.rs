@@ -35,6 +35,30 @@ impl Write for Bounded {
     }
 }
 
+/// Writes `(unsigned long)3` as `3ul`, as binutils and so PyTorch's traces do.
+fn with_literal_suffixes(mut name: String) -> String {
+    const SUFFIXES: [(&str, &str); 5] = [
+        ("(unsigned int)", "u"),
+        ("(long)", "l"),
+        ("(unsigned long)", "ul"),
+        ("(long long)", "ll"),
+        ("(unsigned long long)", "ull"),
+    ];
+    for (cast, suffix) in SUFFIXES {
+        let mut from = 0;
+        while let Some(at) = name[from..].find(cast).map(|at| from + at) {
+            from = at + cast.len();
+            let digits = name[from..].find(|c: char| c != '-' && !c.is_ascii_digit()).unwrap_or(0);
+            if digits > 0 {
+                name.insert_str(from + digits, suffix);
+                name.replace_range(at..from, "");
+                from = at;
+            }
+        }
+    }
+    name
+}
+
 /// A C++ or Rust name without its parameters. Any other symbol is returned as it is.
 pub fn demangle(symbol: &str) -> String {
     let symbol = without_clone_suffix(symbol);
@@ -54,7 +78,7 @@ pub fn demangle(symbol: &str) -> String {
         name.write_str(symbol)
     };
     match written {
-        Ok(()) => name.0,
+        Ok(()) => with_literal_suffixes(name.0),
         Err(_) if name.0.len() + 4 >= LONGEST_NAME => name.0 + "…",
         Err(_) => symbol[..symbol.floor_char_boundary(LONGEST_NAME)].to_owned(),
     }
@@ -70,6 +94,7 @@ mod tests {
         for (symbol, name) in [
             ("_Z5saxpyIfEviT_PKS0_PS0_", "saxpy<float>"),
             ("_ZN2at6native5addmmERKNS_6TensorES3_.cold", "at::native::addmm"),
+            ("_Z4fillILm3ELln2EPFvlEEvv", "fill<3ul, -2l, void (*)(long)>"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("gc_collect_main.lto_priv.0.cold", "gc_collect_main"),
             ("pthread_cond_wait@@GLIBC_2.3.2", "pthread_cond_wait"),

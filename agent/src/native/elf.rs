@@ -155,6 +155,10 @@ impl Elf {
 
     /// A symbol that the file exports. This is a hash lookup, cheap enough for every library.
     pub fn exported(&self, name: &str) -> Option<ElfSymbol> {
+        super::contained(|| self.hashed(name))
+    }
+
+    fn hashed(&self, name: &str) -> Option<ElfSymbol> {
         let (sections, name) = (self.sections(), name.as_bytes());
         let (symbols, versions) =
             (self.symbol_table(elf::SHT_DYNSYM), object::read::elf::VersionTable::default());

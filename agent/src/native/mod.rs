@@ -1,12 +1,14 @@
 //! Native code: the files that hold it, unwinding through it, and naming it.
 
 mod cfi;
+mod contain;
 mod demangle;
 mod elf;
 mod mapped;
 mod module;
 mod unwind;
 
+use contain::contained;
 pub use demangle::{demangle, without_clone_suffix};
 pub use elf::ElfSymbol;
 pub use module::Module;

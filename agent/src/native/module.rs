@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use warpwatch_profile::Frame;
 
 use super::cfi::{Registers, Row, Stuck, UnwindTable};
+use super::contain::contained;
 use super::demangle::demangle;
 use super::elf::Elf;
 use super::mapped;
@@ -78,7 +79,9 @@ impl Module {
     }
 
     pub(super) fn row(&self, address: u64) -> Option<Rc<Row>> {
-        cached(&self.rows, address, || self.unwind_table()?.row(&self.elf, address).map(Rc::new))
+        cached(&self.rows, address, || {
+            contained(|| self.unwind_table()?.row(&self.elf, address)).map(Rc::new)
+        })
     }
 
     pub(super) fn apply(
@@ -92,24 +95,20 @@ impl Module {
 
     /// The function that holds an address, by its unwind entry.
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
-        self.unwind_table()?
-            .function_before(&self.elf, address)
-            .filter(|range| range.contains(&address))
+        self.function_before(address).filter(|range| range.contains(&address))
+    }
+
+    fn function_before(&self, address: u64) -> Option<Range<u64>> {
+        contained(|| self.unwind_table()?.function_before(&self.elf, address))
     }
 
     /// The start and the mangled name of the function that holds an address.
     pub fn symbol_at(&self, address: u64) -> Option<(u64, &str)> {
         let open = || ElfResolver::open(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok();
-        let found = self
-            .symbols
-            .get_or_init(open)
-            .as_ref()?
-            .find_sym(address, &FindSymOpts::Basic)
-            .ok()?
-            .ok()?;
+        let symbols = self.symbols.get_or_init(|| contained(open)).as_ref()?;
+        let found = contained(|| symbols.find_sym(address, &FindSymOpts::Basic).ok()?.ok())?;
         // A symbol with no size covers only as far as the next function that is known to begin.
-        let next_function =
-            || self.unwind_table()?.function_before(&self.elf, address).map(|range| range.start);
+        let next_function = || self.function_before(address).map(|range| range.start);
         let overreaches =
             found.size.is_none() && next_function().is_some_and(|start| start > found.addr);
         (!overreaches && !found.name.is_empty()).then_some((found.addr, found.name))
@@ -121,7 +120,7 @@ impl Module {
             let symbol = self.symbol_at(address);
             // With no entry of its own, code is keyed by where the unlisted stretch begins.
             let start = symbol.map(|(start, _)| start).or_else(|| {
-                let before = self.unwind_table()?.function_before(&self.elf, address)?;
+                let before = self.function_before(address)?;
                 Some(if before.contains(&address) { before.start } else { before.end })
             });
             let make = || {

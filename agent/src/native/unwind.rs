@@ -143,7 +143,7 @@ impl<'m, F: Fn(u64) -> Place<'m>> Unwinder<'_, 'm, F> {
                     let address = caller[RETURN_ADDRESS];
                     self.frames.push(NativeFrame {
                         address,
-                        stack_pointer: stack_pointer + 1,
+                        stack_pointer: stack_pointer.saturating_add(1),
                         after_gap: false,
                     });
                     return End::Lost(Failure::StackUnreadable);

@@ -91,7 +91,11 @@ impl Libraries {
             .ok()?;
         let details = path.metadata().ok().filter(Metadata::is_file)?;
         let entry = self.files.entry(FileId::of(&details)).or_insert_with(|| {
-            let file = File::open(format!("/proc/self/fd/{}", path.as_raw_fd()))
+            // Without blocking, or the holder of a lease on the file could stall the agent.
+            let file = File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(format!("/proc/self/fd/{}", path.as_raw_fd()))
                 .map_err(|_| Failure::LibraryUnreadable);
             let library = file.and_then(|file| Library::open(file, name));
             Entry {

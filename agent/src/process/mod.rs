@@ -1,6 +1,7 @@
 //! One watched process: its code, its interpreter, its probes and what it has done this interval.
 
 mod address_space;
+mod gpu;
 mod libraries;
 mod memory;
 mod rereading;
@@ -16,12 +17,13 @@ use warpwatch_ebpf::state::{Image, Settings};
 use warpwatch_profile::{Node, Weight};
 
 pub use self::address_space::AddressSpace;
+pub use self::gpu::Gpu;
 pub use self::libraries::{Libraries, Library};
 pub use self::memory::ProcessMemory;
 use self::rereading::Rereading;
 pub use self::scope::{Scope, children, is_running};
 pub use self::stack::{Copied, Named};
-use crate::cuda::{Launches, Probed};
+
 use crate::describe::{Describer, Description};
 use crate::kernel::Maps;
 use crate::native::Module;
@@ -42,7 +44,9 @@ pub struct Process {
     pub codes: CodeCache,
     /// As the probes have them.
     pub settings: Settings,
-    pub probed: Probed,
+    pub gpu: Option<Gpu>,
+    /// It was forked from a process that had launched, so the driver refuses all its calls.
+    pub cannot_use_cuda: bool,
     pub description: Option<Description>,
     pub facts: BTreeMap<String, String>,
     /// How many more times to gather its facts soon, since it has loaded a library.
@@ -51,11 +55,10 @@ pub struct Process {
 
     pub cpu: BTreeMap<Node, Weight>,
     pub waits: Waits,
-    pub launches: Launches,
+
     /// Since when it has been watched in this interval.
     pub since: u64,
-    /// Since when it has had CUDA's launch calls in this interval.
-    pub cuda_since: Option<u64>,
+
     /// Whether it has ever been sampled. A node has hundreds of processes that never are.
     pub has_run: bool,
 }
@@ -71,16 +74,17 @@ impl Process {
             python: None,
             codes: CodeCache::default(),
             settings: Settings::zeroed(),
-            probed: Probed::default(),
+            gpu: None,
+            cannot_use_cuda: false,
             description: None,
             facts: BTreeMap::new(),
             facts_due: 0,
             rereading: Rereading::default(),
             cpu: BTreeMap::new(),
             waits: Waits::default(),
-            launches: Launches::default(),
+
             since,
-            cuda_since: None,
+
             has_run: false,
         }
     }
@@ -94,6 +98,9 @@ impl Process {
             description: self.description.clone(),
             facts: self.facts.clone(),
             rereading: self.rereading,
+            cannot_use_cuda: self.cannot_use_cuda
+                || self.gpu.as_ref().is_some_and(|gpu| gpu.activity.has_launched),
+            waits: Waits::timed_since(self.waits.since.map(|_| since)),
             ..Self::new(pid, image, since)
         }
     }
@@ -105,7 +112,7 @@ impl Process {
 
     /// Whether it is one of the processes that Warpwatch is for, whose waits and facts are recorded.
     pub fn is_job(&self) -> bool {
-        self.python.is_some() || self.probed.has_cuda()
+        self.python.is_some() || self.gpu.is_some()
     }
 
     /// Brings its labels and facts up to date: a title can change, and a pod be learned of late.

@@ -13,6 +13,7 @@ use warpwatch_profile::{Frame, ProfileType};
 use super::{Options, Profiler};
 use crate::Error;
 use crate::clock::{self, SECOND};
+use crate::governor::Budget;
 use crate::process::Scope;
 use crate::symbol::Stack;
 use crate::wait::Reason;
@@ -57,9 +58,14 @@ pub struct ThreadDump {
 }
 
 /// Dumps a process and its descendants, in order of process and thread.
-pub fn dump(pid: u32) -> Result<Vec<ThreadDump>, Error> {
-    let options =
-        Options { types: [ProfileType::Cpu].into(), hz: 499, ..Options::new(Scope::Tree(pid)) };
+pub fn dump(pid: u32, trust_kernel: bool) -> Result<Vec<ThreadDump>, Error> {
+    let options = Options {
+        types: [ProfileType::Cpu].into(),
+        hz: 499,
+        overhead_budget: Budget::UNLIMITED,
+        trust_kernel,
+        ..Options::new(Scope::Tree(pid))
+    };
     let mut profiler = Profiler::start_with(options, true)?;
     let wanted = profiler.watcher.probes.threads();
     let mut found = BTreeMap::new();

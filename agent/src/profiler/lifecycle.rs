@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
+use bytemuck::Zeroable;
 use rustc_hash::FxHashSet;
 use warpwatch_ebpf::record::{Header, Notice};
-use warpwatch_ebpf::state::Image;
-use warpwatch_profile::ProfileType;
+use warpwatch_ebpf::state::{Image, Settings};
 
 use super::Watcher;
 use crate::Error;
@@ -111,6 +111,9 @@ impl Watcher {
     /// Reads a process's mappings, and then sets up whatever its interpreter and CUDA libraries need.
     pub(super) fn reread(&mut self, image: Image) {
         self.stale.remove(&image);
+        if self.drop_if_outside(image) {
+            return;
+        }
         let Some(process) = self.processes.get_mut(&image) else { return };
         let (started, libraries_before) = (clock::thread_cpu(), self.libraries.count());
         let pid = process.pid;
@@ -136,25 +139,60 @@ impl Watcher {
         process.space = Rc::new(space);
         process.description = process.description.take().or(description);
 
-        let mut settings = process.find_interpreter();
-        if self.options.records(ProfileType::GpuLaunches) {
-            settings.launch_layer =
-                process.probed.update(&process.space, pid, &mut self.probes, &self.failures);
+        self.configure(image);
+    }
+
+    /// Tells the probes how to treat a process, by its libraries and its labels.
+    pub(super) fn configure(&mut self, image: Image) {
+        let Some(process) = self.processes.get_mut(&image) else { return };
+        let labels = process
+            .description
+            .as_ref()
+            .map_or(self.describer.node_labels(), |description| &description.labels);
+        if self.options.leaves_out(labels) {
+            (process.gpu, process.waits) = Default::default();
+            process.settings = Settings { is_excluded: 1, ..Settings::zeroed() };
+        } else {
+            let settings = Settings { is_excluded: 0, ..process.find_interpreter() };
+            let was_excluded = std::mem::replace(&mut process.settings, settings).is_excluded != 0;
+            self.probe_cuda(image);
+            let Some(process) = self.processes.get_mut(&image) else { return };
+            if process.is_job() || self.running.is_some() {
+                // Set even where waits are not sampled, since it also puts threads in the listing.
+                let (settings, period) = (&mut process.settings, self.options.period_nanos());
+                (settings.main_wait_nanos, settings.other_wait_nanos) =
+                    (period, settings.other_wait_nanos.max(period));
+                process.waits.since.get_or_insert_with(clock::now);
+            } else if !was_excluded {
+                return;
+            }
         }
-        if process.probed.has_cuda() {
-            settings.launch_resolution = self.options.launch_stacks;
-            self.probes.maps.reserve_overflow(image);
-            process.cuda_since.get_or_insert_with(clock::now);
+        let has_room = self.probes.maps.configure(image, self.processes[&image].settings);
+        self.failures.add(Failure::TooManyTasks, (!has_room).into());
+    }
+
+    /// Stops watching a child that was put in another cgroup, and says whether it is one.
+    fn drop_if_outside(&mut self, image: Image) -> bool {
+        let (Scope::Cgroup(_), Some(&Process { pid, .. })) =
+            (&self.options.scope, self.processes.get(&image))
+        else {
+            return false;
+        };
+        if !self.members.contains(&pid) {
+            self.members = self.options.scope.roots().unwrap_or_default().into_iter().collect();
         }
-        if process.is_job() || self.running.is_some() {
-            // Set even where waits are not sampled, since it also puts threads in the listing.
-            settings.main_wait_nanos = self.options.period_nanos();
-            settings.other_wait_nanos = settings.other_wait_nanos.max(settings.main_wait_nanos);
-            process.waits.since.get_or_insert_with(clock::now);
-            self.failures
-                .add(Failure::TooManyTasks, (!self.probes.maps.configure(image, settings)).into());
+        // One that is exiting is in no cgroup, and its last samples are still to be read.
+        let is_outside = !self.members.contains(&pid) && is_running(pid);
+        if is_outside {
+            self.probes.maps.unwatch(pid);
+            self.ignored.insert(image);
+            // Of one that was never seen in the cgroup, nothing is kept.
+            self.processes.entry(image).and_modify(|process| {
+                process.settings.is_excluded |= u64::from(process.description.is_none())
+            });
+            self.retire(image, clock::now());
         }
-        process.settings = settings;
+        is_outside
     }
 
     /// Does what no probe asks for: follows a cgroup's members, and keeps waits cheap.
@@ -162,20 +200,11 @@ impl Watcher {
         let elapsed = now - std::mem::replace(&mut self.last_rescan, now);
         if let Scope::Cgroup(_) = self.options.scope {
             // A cgroup that was removed has no members, and may be made again.
-            let members: FxHashSet<_> =
-                self.options.scope.roots().unwrap_or_default().into_iter().collect();
-            let left = self
-                .processes
-                .values()
-                .filter(|process| process.since < now && !members.contains(&process.pid));
-            // One that is exiting is in no cgroup, and its last samples are still to be read.
-            let left: Vec<_> = left
-                .filter(|process| is_running(process.pid))
-                .map(|process| (process.pid, process.image))
-                .collect();
-            for (pid, image) in left {
-                self.probes.maps.unwatch(pid);
-                self.retire(image, now);
+            self.members = self.options.scope.roots().unwrap_or_default().into_iter().collect();
+            let left =
+                self.processes.values().filter(|process| !self.members.contains(&process.pid));
+            for image in left.map(|process| process.image).collect::<Vec<_>>() {
+                self.drop_if_outside(image);
             }
             self.enrol_scope().ok();
         }
@@ -186,6 +215,7 @@ impl Watcher {
         {
             self.list_threads();
         }
+        self.check_placements();
         let wants_facts = |process: &&mut Process| process.facts_due > 0 && process.is_job();
         for process in self.processes.values_mut().filter(wants_facts) {
             process.facts_due -= 1;

@@ -2,29 +2,37 @@
 //!
 //! It all runs on one thread, and never waits on the disk or the network.
 
+mod calls;
 mod dump;
+mod flush;
 mod interval;
 mod lifecycle;
+mod options;
 mod samples;
 mod status;
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use warpwatch_ebpf::state::{Image, Loss};
 use warpwatch_profile::{Batch, Labels, ProfileType};
 
 pub use self::dump::{ThreadDump, ThreadState, dump};
 use self::interval::Interval;
-pub use self::status::{ProcessStatus, Status, own_memory};
+pub use self::options::Options;
+pub use self::status::{ProcessStatus, Status, Totals, own_memory};
 use crate::Error;
 use crate::clock::{self, SECOND};
+use crate::cuda::NamePointers;
 use crate::describe::Describer;
 use crate::failure::Failures;
-use crate::kernel::{LinkKind, LinuxSymbols, Probes, Record, Records};
+use crate::governor::{Governance, calibrate};
+use crate::kernel::{LinuxSymbols, Probes, Record, Records, Setup};
 use crate::process::{Libraries, Process, Scope};
 
 /// How long samples may lie unread. Their process must still be there when they are named.
@@ -32,65 +40,30 @@ const READ_EVERY: u64 = SECOND / 10;
 /// How often a cgroup is checked for processes that were moved into it.
 const RESCAN_EVERY: u64 = SECOND / 4;
 
-/// What to record.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// Which processes.
-    pub scope: Scope,
-    /// Which of [`Options::TYPES`].
-    pub types: BTreeSet<ProfileType>,
-    /// Samples a second, for each CPU and for each waiting thread.
-    pub hz: u32,
-    /// About how many launches in ten seconds carry a stack, for each process.
-    pub launch_stacks: u64,
-    /// Labels for everything that is recorded.
-    pub labels: Labels,
-    /// How to attach uprobes, where the best that the kernel offers is not wanted.
-    pub links: Option<LinkKind>,
-}
-
-impl Options {
-    /// The types that probes can record.
-    pub const TYPES: [ProfileType; 3] =
-        [ProfileType::Cpu, ProfileType::OffCpu, ProfileType::GpuLaunches];
-
-    /// What an always-on agent records.
-    pub fn new(scope: Scope) -> Self {
-        Self {
-            scope,
-            types: Self::TYPES.into(),
-            hz: 19,
-            launch_stacks: 512,
-            labels: Labels::default(),
-            links: None,
-        }
-    }
-
-    fn period_nanos(&self) -> u64 {
-        SECOND / u64::from(self.hz.max(1))
-    }
-
-    fn records(&self, profile_type: ProfileType) -> bool {
-        self.types.contains(&profile_type)
-    }
-}
-
 /// Watches processes and records their stacks. Dropping it removes every probe.
 pub struct Profiler {
     records: Records,
     watcher: Watcher,
+    /// What the limit on open files was, for commands to have it too.
+    file_limit: Rlimit,
 }
 
 /// All but the ring buffer, which is borrowed while a record is handled.
 struct Watcher {
     options: Options,
     probes: Probes,
+    governance: Governance,
+    /// The threads of processes' governors, some of which have ended.
+    governors: Vec<JoinHandle<()>>,
+    name_pointers: NamePointers,
+    /// The processes in the cgroup that is the scope, when it was last read.
+    members: FxHashSet<u32>,
     /// What samples waits, if this kernel has anything that can.
     wait_hook: Option<String>,
     processes: FxHashMap<Image, Process>,
     /// The processes whose mappings are to be read again, and not before when.
     stale: FxHashMap<Image, u64>,
-    /// Images whose records mean nothing: the agent's own, while it starts a command.
+    /// Images whose records mean nothing: the agent's own, while it calibrates or starts a command.
     ignored: FxHashSet<Image>,
     libraries: Libraries,
     linux: LinuxSymbols,
@@ -101,7 +74,7 @@ struct Watcher {
     failures: Failures,
     /// The probes' own counts of losses, when they were last added to `failures`.
     losses: [Cell<u64>; Loss::ALL.len()],
-    stacks: u64,
+    totals: Totals,
     last_rescan: u64,
     /// Set while a dump is collecting the stacks of running threads, by thread.
     running: Option<FxHashMap<u32, dump::Seen>>,
@@ -114,49 +87,69 @@ impl Profiler {
     }
 
     fn start_with(mut options: Options, is_dump: bool) -> Result<Self, Error> {
-        check(&options.scope)?;
-        raise_file_limit();
-        let (mut probes, records) = Probes::load(options.scope == Scope::Node, options.links)?;
+        options.check()?;
+        let file_limit = raise_file_limit();
+        let (mut probes, records) = Probes::load(Setup {
+            watch_all: options.scope == Scope::Node,
+            sample_cpu: options.samples(ProfileType::Cpu),
+            launch_resolution: options.launch_stacks,
+            links: options.links,
+        })?;
         let wait_hook =
-            match options.records(ProfileType::OffCpu).then(|| probes.sample_waits()).transpose() {
-                Err(error) if options.types.len() > 1 => {
-                    tracing::warn!("off_cpu is not recorded: {error}");
+            match options.samples(ProfileType::OffCpu).then(|| probes.sample_waits()).transpose() {
+                Err(error) if options.types != [ProfileType::OffCpu].into() => {
+                    tracing::warn!("blocked time is not recorded: {error}");
                     options.types.remove(&ProfileType::OffCpu);
                     None
                 }
                 hook => hook?,
             };
+        let budget = options.overhead_budget;
+        let (costs, own_image) =
+            if budget.is_unlimited() { Default::default() } else { calibrate(&mut probes) };
         let mut watcher = Watcher {
             describer: Describer::new(options.labels.clone()),
+            governance: Governance {
+                uprobes: probes.uprobes.clone(),
+                budget,
+                costs,
+                seed: options.window_seed.clone(),
+            },
+            governors: Vec::new(),
+            name_pointers: NamePointers::default(),
+            members: FxHashSet::default(),
             options,
             probes,
             wait_hook,
             processes: FxHashMap::default(),
             stale: FxHashMap::default(),
-            ignored: FxHashSet::default(),
+            ignored: own_image.into_iter().collect(),
             libraries: Libraries::default(),
             linux: LinuxSymbols::default(),
             pages: FxHashMap::default(),
             interval: Interval::new(),
             failures: Failures::default(),
             losses: Default::default(),
-            stacks: 0,
+            totals: Totals::default(),
             last_rescan: 0,
             running: is_dump.then(FxHashMap::default),
         };
         watcher.enrol_scope()?;
         watcher.reread_stale(u64::MAX);
+        watcher.await_placements();
         watcher.begin();
-        if watcher.options.records(ProfileType::Cpu) {
-            watcher.probes.sample_cpus(watcher.options.period_nanos())?;
-        }
-        Ok(Self { records, watcher })
+        watcher.probes.sample_cpus(watcher.options.period_nanos())?;
+        let mut profiler = Self { records, watcher, file_limit };
+        profiler.drain();
+        Ok(profiler)
     }
 
     /// Starts a command that is watched from its first instruction, with all its descendants.
     pub fn spawn(&mut self, command: &mut Command) -> Result<Child, Error> {
         // The probes follow the children of watched processes, so this one is watched for a moment.
-        let own = std::process::id();
+        let (own, limit) = (std::process::id(), self.file_limit);
+        // SAFETY: the closure makes one system call, which is safe between a fork and an exec.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
         self.watcher.ignored.extend(self.watcher.probes.maps.watch(own));
         let child = command.spawn();
         self.watcher.probes.maps.unwatch(own);
@@ -182,7 +175,7 @@ impl Profiler {
     fn drain(&mut self) {
         // Bounded, so that intervals still end while records come faster than they are handled.
         let deadline = clock::now() + SECOND;
-        let Self { records, watcher } = self;
+        let Self { records, watcher, .. } = self;
         while (0..256).all(|_| records.next(|record| watcher.handle(&record)))
             && clock::now() < deadline
         {}
@@ -192,10 +185,10 @@ impl Profiler {
     pub fn cut(&mut self) -> Batch {
         self.drain();
         self.watcher.credit_ongoing_waits();
-        let launches = self.watcher.probes.maps.launches();
-        // Stacks of the launches that were just counted may have arrived since.
+        let counts = self.watcher.probes.maps.counts();
+        // Stacks of the calls that were just counted may have arrived since.
         self.drain();
-        self.watcher.cut(&launches)
+        self.watcher.cut(&counts)
     }
 
     /// Whether every process that was watched has ended.
@@ -203,9 +196,27 @@ impl Profiler {
         self.watcher.processes.is_empty()
     }
 
-    /// The machine's name, as the `host` label has it.
-    pub fn host(&self) -> &str {
-        self.watcher.describer.host()
+    /// The labels that everything recorded here has.
+    pub fn node_labels(&self) -> &Labels {
+        self.watcher.describer.node_labels()
+    }
+
+    /// The labels of a process that is being recorded.
+    pub fn labels_of(&self, pid: u32) -> Option<Labels> {
+        let process = self.watcher.processes.get(&self.watcher.probes.maps.image(pid)?)?;
+        process
+            .description
+            .as_ref()
+            .filter(|_| process.settings.is_excluded == 0)
+            .map(|description| description.labels.clone())
+    }
+
+    /// Whether a process that is being recorded has CUDA's driver.
+    pub fn has_gpu_job(&self) -> bool {
+        self.watcher
+            .processes
+            .values()
+            .any(|process| process.gpu.as_ref().is_some_and(|gpu| gpu.has_driver))
     }
 }
 
@@ -218,25 +229,28 @@ impl Watcher {
             Record::Exited(notice) => self.retire(notice.header.image, notice.time),
             Record::StackPage(page) => self.stack_page(page),
             Record::Code(code) => self.code(code),
-            Record::Handout(handout, name) => self.handout(handout, name),
+            Record::Report(report, name) => self.report(report, name),
+            Record::Enqueued(record) => self.enqueued(record),
+            Record::Busy(notice) => self.busy(notice),
             Record::Cpu(sample) => self.cpu_sample(sample),
             Record::Wait(sample) => self.wait_sample(sample),
-            Record::Launch(sample) => self.launch_sample(sample),
+            Record::Call(sample) => self.call_sample(sample),
         }
     }
 }
 
-/// Fails at once for the common reasons why a profiler cannot start.
-pub fn check(scope: &Scope) -> Result<(), Error> {
-    crate::kernel::check_privileges()?;
-    crate::kernel::read_btf()?;
-    scope.roots().map(drop)
+impl Drop for Watcher {
+    /// Returns only once every probe is gone.
+    fn drop(&mut self) {
+        self.processes.clear();
+        self.governors.drain(..).for_each(|thread| drop(thread.join()));
+    }
 }
 
-/// The agent holds each mapped library open, and a node can have thousands.
-fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let most = getrlimit(Resource::Nofile).maximum;
+/// The agent holds each mapped library open, and a node can have thousands. Returns the old limit.
+fn raise_file_limit() -> Rlimit {
+    let old = getrlimit(Resource::Nofile);
     // At the old limit it still works, and counts each library that it cannot open.
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+    setrlimit(Resource::Nofile, Rlimit { current: old.maximum, ..old }).ok();
+    old
 }

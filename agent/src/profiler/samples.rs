@@ -1,8 +1,6 @@
 //! Names each sample, and adds it to its process's tally.
 
-use std::ffi::CStr;
-
-use warpwatch_ebpf::record::{Code, Handout, StackPage, ThreadStatus};
+use warpwatch_ebpf::record::{Code, StackPage, ThreadStatus};
 use warpwatch_profile::Weight;
 
 use super::Watcher;
@@ -31,19 +29,10 @@ impl Watcher {
         }
     }
 
-    pub(super) fn handout(&mut self, handout: &Handout, name: Option<&CStr>) {
-        if let Some(process) = self.processes.get_mut(&handout.header.image) {
-            let name = name.map(CStr::to_string_lossy);
-            process.launches.handed_out(
-                handout,
-                name.as_deref(),
-                &mut self.interval.table,
-                &self.failures,
-            );
-        }
-    }
-
-    fn name(&mut self, SampleRecord { sample, python }: SampleRecord<'_>) -> Option<Named> {
+    pub(super) fn name(
+        &mut self,
+        SampleRecord { sample, python }: SampleRecord<'_>,
+    ) -> Option<Named> {
         let pages =
             self.pages.remove(&sample.slot).filter(|_| sample.pages > 0).unwrap_or_default();
         let image = sample.header.image;
@@ -56,8 +45,9 @@ impl Watcher {
         if process.rereading.is_due_for_sample(clock::now()) {
             self.reread(image);
         }
-        let process = self.processes.get_mut(&image)?;
-        self.stacks += 1;
+        let process =
+            self.processes.get_mut(&image).filter(|process| process.settings.is_excluded == 0)?;
+        self.totals.stacks += 1;
         let copied =
             Copied { moment: &sample.moment, pages: &pages, outcome: sample.python, python };
         Some(process.name_stack(copied, &self.failures))
@@ -75,7 +65,7 @@ impl Watcher {
         if let Some(process) = self.processes.get_mut(&sample.header.image) {
             process.rereading.sampled += period;
             *process.cpu.entry(self.interval.table.insert(&stack)).or_default() +=
-                Weight { value: period, observations: 1 };
+                Weight { value: period * sample.weight, observations: 1 };
         }
     }
 
@@ -85,16 +75,6 @@ impl Watcher {
         stack.push(Symbol::marker(Reason::of(&sample.moment.registers, &sample.python).marker()));
         if let Some(process) = self.processes.get_mut(&sample.header.image) {
             process.waits.ended(sample, self.interval.table.insert(&stack));
-        }
-    }
-
-    pub(super) fn launch_sample(&mut self, record: SampleRecord<'_>) {
-        let Some(Named { stack, addresses }) = self.name(record) else { return };
-        let sample = record.sample;
-        if let Some(process) = self.processes.get_mut(&sample.header.image) {
-            let (launch, place) =
-                ((sample.subject, sample.weight), (&*process.space, process.memory));
-            process.launches.sampled(launch, (stack, &addresses), place, &mut self.interval.table);
         }
     }
 
@@ -127,7 +107,7 @@ impl Watcher {
         let kept =
             read.into_iter().filter(|(status, ..)| still.contains(&(status.tid, status.switches)));
         kept.map(|(status, seen, failures)| {
-            self.stacks += 1;
+            self.totals.stacks += 1;
             self.failures.absorb(&failures);
             (status, seen)
         })
@@ -152,7 +132,9 @@ impl Watcher {
             match process.waits.parked(&status) {
                 Some(stack) => known.push((status, stack.clone())),
                 // A shorter one may yet end as a sample, which would count it twice.
-                None if status.moment.time - status.blocked_since >= period => unknown.push(status),
+                None if status.moment.time.saturating_sub(status.blocked_since) >= period => {
+                    unknown.push(status)
+                }
                 None => {}
             }
         }

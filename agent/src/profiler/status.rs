@@ -6,11 +6,24 @@ use super::Profiler;
 use crate::failure::Failures;
 use crate::kernel::LinkKind;
 
+/// What has been recorded since the profiler started.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    /// Stacks that were named.
+    pub stacks: u64,
+    /// Kernel launches, those in graph replays too.
+    pub launches: u64,
+    /// How many of them have a kernel's name.
+    pub named_launches: u64,
+    /// Time that CUDA and NCCL probes took from jobs; 0 with no budget, when it is not measured.
+    pub probe_nanos: u64,
+}
+
 /// Totals since the profiler started, and what it holds now.
 #[derive(Clone, Debug, Default)]
 pub struct Status {
-    /// Stacks that were named.
-    pub stacks: u64,
+    /// What has been recorded.
+    pub totals: Totals,
     /// What was lost or could not be named.
     pub failures: Failures,
     /// Processes under watch.
@@ -51,11 +64,15 @@ impl Profiler {
         let watcher = &self.watcher;
         watcher.collect_losses();
         Status {
-            stacks: watcher.stacks,
+            totals: watcher.totals,
             failures: watcher.failures.clone(),
             processes: watcher.processes.len(),
             libraries: watcher.libraries.count(),
-            map_entries: watcher.probes.maps.entries(),
+            map_entries: [
+                watcher.probes.maps.entries(),
+                vec![("gates", watcher.probes.uprobes.count())],
+            ]
+            .concat(),
         }
     }
 
@@ -73,8 +90,18 @@ impl Profiler {
                     python: process
                         .interpreter()
                         .map(|(python, _)| (python.version.clone(), python.layout.is_some())),
-                    cuda_libraries: process.probed.library_names().map(str::to_owned).collect(),
-                    counts_launches: process.probed.is_counting(),
+                    cuda_libraries: process
+                        .gpu
+                        .iter()
+                        .flat_map(|gpu| gpu.libraries.clone())
+                        .collect(),
+                    counts_launches: process.gpu.as_ref().is_some_and(|gpu| {
+                        !gpu.is_refused
+                            && gpu
+                                .governor
+                                .as_ref()
+                                .is_some_and(|governor| governor.placement() == Some(Ok(())))
+                    }),
                 }
             });
         let mut jobs: Vec<_> = jobs.collect();
@@ -84,7 +111,12 @@ impl Profiler {
 
     /// How uprobes are attached on this kernel.
     pub fn link_kind(&self) -> LinkKind {
-        self.watcher.probes.link_kind()
+        self.watcher.probes.uprobes.kind
+    }
+
+    /// What one hit of a probe costs a thread here, in nanoseconds, if there is a budget to keep.
+    pub fn hit_cost(&self) -> Option<f64> {
+        Some(self.watcher.governance.costs.emulated).filter(|nanos| *nanos > 0.0)
     }
 
     /// The tracepoint or kernel function at which waits are sampled, if they are.

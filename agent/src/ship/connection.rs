@@ -17,6 +17,7 @@ use warpwatch_profile::wire::{
 use crate::Error;
 use crate::clock::{self, SECOND};
 use crate::error::root_cause;
+use crate::switch::Switch;
 
 /// Past this, an agent's data lands visibly in the wrong place on a chart.
 const MOST_CLOCK_SKEW: u64 = 5 * SECOND;
@@ -87,6 +88,7 @@ impl Connection {
     pub async fn attach(
         &mut self,
         hello: Hello,
+        switch: &Switch,
         mut on_welcome: impl FnMut(&Welcome),
     ) -> Result<(), Status> {
         let (sender, outgoing) = mpsc::channel(16);
@@ -112,7 +114,7 @@ impl Connection {
                     on_welcome(&welcome);
                 }
                 Some(server_message::Body::Command(command)) => {
-                    send(agent_message::Body::Report(answer(command))).await?
+                    send(agent_message::Body::Report(answer(command, switch).await)).await?
                 }
                 None => {}
             }
@@ -138,18 +140,20 @@ impl Connection {
     }
 }
 
-fn answer(command: Command) -> CommandReport {
+async fn answer(command: Command, switch: &Switch) -> CommandReport {
     let (state, message) = match command.action {
-        _ if command.expires_unix_nanos < clock::unix_now().cast_signed() => {
-            (State::Refused, "the command had expired")
+        // A setting holds however late it comes, and whatever this machine's clock says.
+        Some(command::Action::SetRecording(setting)) => {
+            match switch.set_by_server(setting.enabled).await {
+                Ok(()) => (State::Done, String::new()),
+                Err(cause) => (State::Failed, cause),
+            }
         }
-        Some(command::Action::Ping(_)) => (State::Done, ""),
-        _ => (State::Refused, "this agent does not take that command"),
+        _ if command.expires_unix_nanos < clock::unix_now().cast_signed() => {
+            (State::Refused, "the command had expired".to_owned())
+        }
+        Some(command::Action::Ping(_)) => (State::Done, String::new()),
+        _ => (State::Refused, "this agent does not take that command".to_owned()),
     };
-    CommandReport {
-        id: command.id,
-        state: state.into(),
-        message: message.to_owned(),
-        ..CommandReport::default()
-    }
+    CommandReport { id: command.id, state: state.into(), message, ..CommandReport::default() }
 }

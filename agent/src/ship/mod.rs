@@ -5,17 +5,19 @@ mod spool;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc};
 use tonic::{Code, Status};
 use warpwatch_profile::Batch;
-use warpwatch_profile::wire::Hello;
+use warpwatch_profile::wire::{Hello, Welcome};
 
 pub use self::connection::Address;
 use self::connection::Connection;
 pub use self::spool::Spool;
 use crate::metrics::Metrics;
+use crate::switch::Switch;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -32,10 +34,17 @@ impl Backoff {
     }
 }
 
-struct Shipper {
+/// What the shipping thread shares with the rest of the agent.
+pub struct Local {
+    pub switch: Switch,
+    pub metrics: Arc<Metrics>,
+    pub window_seed: Arc<AtomicU64>,
+}
+
+struct Shipper<'a> {
     spool: RefCell<Spool>,
     connection: Connection,
-    metrics: Arc<Metrics>,
+    local: &'a Local,
     has_work: Notify,
     /// Set once an outage has been logged, so that it takes one line however long it lasts.
     is_down: Cell<bool>,
@@ -47,13 +56,13 @@ pub async fn ship(
     address: Address,
     hello: Hello,
     mut batches: mpsc::Receiver<Batch>,
-    metrics: Arc<Metrics>,
+    local: &Local,
 ) {
     let connection = Connection::new(address);
     let shipper = Shipper {
         spool: spool.into(),
         connection,
-        metrics,
+        local,
         has_work: Notify::new(),
         is_down: Cell::new(false),
     };
@@ -76,11 +85,12 @@ pub async fn ship(
     }
 }
 
-impl Shipper {
+impl Shipper<'_> {
     fn with_spool<T>(&self, action: impl FnOnce(&mut Spool) -> T) -> T {
         let mut spool = self.spool.borrow_mut();
         let result = action(&mut spool);
-        self.metrics
+        self.local
+            .metrics
             .update(|figures| (figures.spool, figures.lost_batches) = (spool.size(), spool.lost));
         result
     }
@@ -93,7 +103,7 @@ impl Shipper {
             (Ok(()), true) => tracing::info!("the server is answering again"),
             _ => {}
         }
-        self.metrics.update(|figures| figures.is_connected = outcome.is_ok());
+        self.local.metrics.update(|figures| figures.is_connected = outcome.is_ok());
     }
 
     async fn send_all(&self) -> Result<(), Status> {
@@ -102,7 +112,7 @@ impl Shipper {
             match self.connection.clone().push(bytes).await {
                 Ok(()) => {
                     self.with_spool(|spool| spool.acknowledge(id));
-                    self.metrics.update(|figures| {
+                    self.local.metrics.update(|figures| {
                         figures.sent = (figures.sent.0 + 1, figures.sent.1 + size)
                     });
                     self.note(Ok(()));
@@ -133,11 +143,14 @@ impl Shipper {
     async fn stay_attached(&self, hello: Hello) {
         let mut backoff = Backoff(FIRST_RETRY);
         loop {
-            let on_welcome = |_: &_| {
+            let on_welcome = |welcome: &Welcome| {
+                self.local.window_seed.store(welcome.window_seed, Ordering::Relaxed);
                 backoff = Backoff(FIRST_RETRY);
                 self.note(Ok(()));
             };
-            if let Err(status) = self.connection.clone().attach(hello.clone(), on_welcome).await {
+            if let Err(status) =
+                self.connection.clone().attach(hello.clone(), &self.local.switch, on_welcome).await
+            {
                 self.note(Err(&status));
             }
             backoff.wait().await;

@@ -69,12 +69,16 @@ impl Thread {
 }
 
 impl Waits {
+    pub fn timed_since(since: Option<u64>) -> Self {
+        Self { since, ..Self::default() }
+    }
+
     /// Takes in a wait that has ended.
     #[allow(clippy::cast_precision_loss, reason = "a variance needs no more than 53 bits")]
     pub fn ended(&mut self, sample: &Sample, node: Node) {
         self.other_samples += u64::from(sample.tid != sample.header.pid);
         let thread = self.threads.entry(sample.tid).or_default();
-        let (began, ended) = (sample.subject, sample.moment.time);
+        let (began, ended) = (sample.blocked_since, sample.moment.time);
         let length = ended.saturating_sub(began);
         (thread.cpu, thread.parked) = (sample.moment.cpu_nanos, None);
         let counted = thread.credited_until.saturating_sub(began);
@@ -110,7 +114,7 @@ impl Waits {
         thread.credit(
             node,
             nanos,
-            now - status.blocked_since >= SECOND.min(now.saturating_sub(since) / 2),
+            now.saturating_sub(status.blocked_since) >= SECOND.min(now.saturating_sub(since) / 2),
         );
         (thread.credited_until, thread.parked) = (now, Some((status.switches, stack)));
     }

@@ -3,12 +3,14 @@
 //! Loops call global functions, which the verifier checks once each. That allows a thousand frames
 //! on kernels that have no `bpf_loop`.
 
-use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_probe_read_user_buf};
+use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_probe_read_user, bpf_probe_read_user_buf};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};
 use warpwatch_ebpf::PAGE_BYTES;
 use warpwatch_ebpf::python::{self, MAX_FRAME_STEPS, MAX_THREAD_STEPS, Memory, Step, Walk, mix};
-use warpwatch_ebpf::record::{Code, Excerpt, Header, MAX_PYTHON_FRAMES, MAX_STACK_PAGES, Sample, StackPage, kind};
+use warpwatch_ebpf::record::{
+    Code, Excerpt, Header, MAX_PYTHON_FRAMES, MAX_STACK_PAGES, Sample, StackPage, kind,
+};
 use warpwatch_ebpf::state::Process;
 
 use crate::lifecycle::address_space;
@@ -27,7 +29,7 @@ struct Scratch {
 /// One for each kind of sample, since a timer can interrupt the others.
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(KINDS, 0);
-const KINDS: u32 = kind::LAUNCH - kind::CPU + 1;
+const KINDS: u32 = kind::CALL - kind::CPU + 1;
 
 /// The hashes of the code objects that were sent. A collision only sends one again.
 #[map]
@@ -42,6 +44,13 @@ impl Memory for UserMemory {
         // SAFETY: the helper checks the source.
         unsafe { bpf_probe_read_user_buf(address as *const u8, into) }.is_ok()
     }
+}
+
+/// A word of the running process's memory, or 0 if it cannot be read.
+#[inline(always)]
+pub fn user_word(address: u64) -> u64 {
+    // SAFETY: the helper checks the source.
+    unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
 }
 
 #[inline(always)]
@@ -110,7 +119,8 @@ fn repeat(most: usize, mut step: impl FnMut() -> u32) {
 pub extern "C" fn send_stack_page(which: u32) -> u32 {
     let Some(Scratch { sample, .. }) = scratch(which) else { return 0 };
     let moment = &sample.moment;
-    let address = moment.registers.stack_start().wrapping_add(u64::from(sample.pages) * PAGE_BYTES as u64);
+    let address =
+        moment.registers.stack_start().wrapping_add(u64::from(sample.pages) * PAGE_BYTES as u64);
     let end = moment.registers.stack_end(moment.thread_pointer, moment.first_stack);
     if end != 0 && address >= end {
         return 0;
@@ -158,9 +168,14 @@ pub extern "C" fn next_python_frame(which: u32) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn send_code_once(which: u32) -> u32 {
-    let Some(Scratch { walk: Walk { code: head, .. }, sample, .. }) = scratch(which) else { return 0 };
+    let Some(Scratch { walk: Walk { code: head, .. }, sample, .. }) = scratch(which) else {
+        return 0;
+    };
     let hash = mix(mix(mix(sample.header.image.0, 0), head.address), head.fingerprint.into());
-    let Some(sent) = value(SENT_CODE.get_ptr_mut((mix(hash, 0) % (1 << SENT_CODE_BITS)) as u32)) else { return 0 };
+    let Some(sent) = value(SENT_CODE.get_ptr_mut((mix(hash, 0) % (1 << SENT_CODE_BITS)) as u32))
+    else {
+        return 0;
+    };
     if *sent == hash || head.fingerprint == 0 {
         return 0;
     }

@@ -9,11 +9,13 @@ use bytemuck::Zeroable;
 use warpwatch_ebpf::record::{Header, Notice, kind};
 use warpwatch_ebpf::state::{Image, Loss, Process};
 
-use crate::maps::{PROCESSES, RECORDS, SETTINGS, THREADS, URGENTLY, config, lose, new_image, value};
+use crate::maps::{
+    PROCESSES, RECORDS, SETTINGS, THREADS, URGENTLY, config, lose, new_image, value,
+};
 use crate::task::{self, Task, member};
 
 #[inline(always)]
-fn notify(kind: u32, pid: u32, image: Image, origin: Image) -> bool {
+pub fn notify(kind: u32, pid: u32, image: Image, origin: Image) -> bool {
     let notice = Notice { header: Header { kind, pid, image }, origin, time: task::now() };
     let sent = RECORDS.output::<Notice>(&notice, URGENTLY).is_ok();
     if !sent {
@@ -36,7 +38,8 @@ pub fn address_space(pid: u32, process: &mut Process) -> u64 {
         return 0;
     }
     let code_pages = member(mm, config!(offsets.mm_exec_vm));
-    if code_pages != process.code_pages && notify(kind::CODE_CHANGED, pid, process.image, Image(0)) {
+    if code_pages != process.code_pages && notify(kind::CODE_CHANGED, pid, process.image, Image(0))
+    {
         process.code_pages = code_pages;
     }
     mm
@@ -45,7 +48,7 @@ pub fn address_space(pid: u32, process: &mut Process) -> u64 {
 #[inline(always)]
 fn watch(pid: u32, address_space: u64, code_pages: u64) -> Option<Image> {
     let process = Process { image: new_image()?, address_space, code_pages, ..Process::zeroed() };
-    PROCESSES.insert(pid, process, 0).inspect_err(|_| lose(Loss::Task)).ok()?;
+    PROCESSES.insert(pid, &process, 0).inspect_err(|_| lose(Loss::Task)).ok()?;
     Some(process.image)
 }
 

@@ -5,7 +5,8 @@
 //! | [`lifecycle`] | fork, exec, exit | Keeps the set of watched processes |
 //! | [`cpu`] | a timer on each CPU | Samples running threads |
 //! | [`wait`] | context switches | Samples blocked time, and lists threads |
-//! | [`launch`] | CUDA calls | Counts launches, and learns kernels' names |
+//! | [`calls`] | CUDA and NCCL calls | Counts launches, replays and bytes |
+//! | [`handouts`] | returns of rare CUDA calls | Learns kernels' names and graphs' contents |
 //!
 //! All of them take stacks through [`capture`].
 
@@ -13,15 +14,20 @@
 #![no_main]
 #![feature(core_intrinsics)]
 #![allow(internal_features, reason = "the BPF target has atomic adds only as an intrinsic")]
-#![allow(clippy::inline_always, reason = "the verifier follows calls badly, so probes inline everything")]
+#![allow(
+    clippy::inline_always,
+    reason = "the verifier follows calls badly, so probes inline everything"
+)]
 
+mod calls;
 mod capture;
 mod cpu;
-mod launch;
+mod handouts;
 mod lifecycle;
 mod maps;
 mod task;
 mod wait;
+mod x86_64;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -5,7 +5,8 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
-use warpwatch_ebpf::state::{Config, Image, LaunchKey, Loss, Process, Settings, Thread};
+use warpwatch_ebpf::call::{Count, CountKey, Gates, Usage};
+use warpwatch_ebpf::state::{Config, Image, Loss, Process, Settings, Thread};
 
 /// Written by the agent before loading. Read it through [`config!`], or the zeros get compiled in.
 #[unsafe(no_mangle)]
@@ -24,13 +25,17 @@ pub(crate) use config;
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
-pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(32_768, 0);
+pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(16_384, 0);
 #[map]
 pub static SETTINGS: HashMap<Image, Settings> = HashMap::with_max_entries(8192, 0);
 #[map]
 pub static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(32_768, 0);
 #[map]
-pub static LAUNCHES: HashMap<LaunchKey, u64> = HashMap::with_max_entries(65_536, 0);
+pub static COUNTS: HashMap<CountKey, Count> = HashMap::with_max_entries(65_536, 0);
+#[map]
+pub static GATES: HashMap<Image, Gates> = HashMap::with_max_entries(1024, 0);
+#[map]
+pub static USAGE: HashMap<Image, Usage> = HashMap::with_max_entries(1024, 0);
 #[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(8, 0);
 #[map]
@@ -48,7 +53,8 @@ pub fn value<V>(pointer: Option<*mut V>) -> Option<&'static mut V> {
 #[inline(always)]
 pub fn add(counter: &mut u64, amount: u64) -> u64 {
     // SAFETY: the pointer comes from a reference.
-    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(counter, amount) }.wrapping_add(amount)
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(counter, amount) }
+        .wrapping_add(amount)
 }
 
 #[inline(always)]

@@ -3,7 +3,9 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::bindings::task_struct;
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task_btf, bpf_ktime_get_ns, generated};
+use aya_ebpf::helpers::{
+    bpf_get_current_pid_tgid, bpf_get_current_task_btf, bpf_ktime_get_ns, generated,
+};
 use bytemuck::Pod;
 use warpwatch_ebpf::record::Moment;
 use warpwatch_ebpf::state::Process;
@@ -30,7 +32,9 @@ pub fn random() -> u32 {
 #[allow(clippy::cast_possible_truncation, reason = "no struct here is 4 GiB")]
 fn read_into<T: Pod>(into: *mut T, address: u64) {
     // SAFETY: the verifier checks the destination, and the helper the source.
-    unsafe { generated::bpf_probe_read_kernel(into.cast(), size_of::<T>() as u32, address as *const _) };
+    unsafe {
+        generated::bpf_probe_read_kernel(into.cast(), size_of::<T>() as u32, address as *const _)
+    };
 }
 
 /// A member of a kernel struct, or zero if it cannot be read.
@@ -87,7 +91,10 @@ impl Task {
         moment.thread_pointer = member(task, config!(offsets.task_thread_pointer));
         moment.first_stack = member(address_space, config!(offsets.mm_start_stack));
         // SAFETY: the verifier checks that this is a task.
-        read_into(&raw mut moment.registers, unsafe { generated::bpf_task_pt_regs(self.0) }.cast_unsigned());
+        read_into(
+            &raw mut moment.registers,
+            unsafe { generated::bpf_task_pt_regs(self.0) }.cast_unsigned(),
+        );
     }
 }
 

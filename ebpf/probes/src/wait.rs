@@ -8,7 +8,7 @@ use aya_ebpf::helpers::generated::bpf_seq_write;
 use aya_ebpf::macros::{kprobe, raw_tracepoint};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use bytemuck::Zeroable;
-use warpwatch_ebpf::record::{ThreadStatus, kind};
+use warpwatch_ebpf::record::{Sample, ThreadStatus, kind};
 use warpwatch_ebpf::sampling::WaitSampler;
 use warpwatch_ebpf::state::{Loss, Process, Settings, Thread};
 
@@ -81,7 +81,7 @@ fn resumed() -> Option<()> {
     let is_main = member::<u64>(task, config!(offsets.task_group_leader)) == task;
     let period = if is_main { settings.main_wait_nanos } else { settings.other_wait_nanos };
     let weight = thread.waits.wait(task::now().saturating_sub(since), period)?;
-    let fill = |sample: &mut warpwatch_ebpf::record::Sample| (sample.weight, sample.subject) = (weight, since);
+    let fill = |sample: &mut Sample| (sample.weight, sample.blocked_since) = (weight, since);
     if !(ring_below(6) && capture(kind::WAIT, pid, process, fill)) {
         lose(Loss::Sample);
     }
@@ -108,7 +108,9 @@ pub unsafe extern "C" fn list_threads(context: *const TaskIterator) -> u32 {
     let mut status = ThreadStatus::zeroed();
     if !task.is_null() && describe(Task(task), &mut status).is_some() {
         // SAFETY: the length is that of the record.
-        unsafe { bpf_seq_write(file, (&raw const status).cast(), size_of::<ThreadStatus>() as u32) };
+        unsafe {
+            bpf_seq_write(file, (&raw const status).cast(), size_of::<ThreadStatus>() as u32)
+        };
     }
     0
 }
@@ -130,7 +132,8 @@ fn describe(thread: Task, status: &mut ThreadStatus) -> Option<()> {
     status.on_cpu = member::<u8>(task, config!(offsets.task_on_cpu)).into();
 
     if status.on_cpu == 0 && is_blocked(task) {
-        status.blocked_since = value(THREADS.get_ptr_mut(task)).map_or(0, |thread| thread.blocked_since);
+        status.blocked_since =
+            value(THREADS.get_ptr_mut(task)).map_or(0, |thread| thread.blocked_since);
         if status.blocked_since == 0 {
             // It blocked before it was watched, so its wait is timed from now.
             status.blocked_since = status.moment.time;

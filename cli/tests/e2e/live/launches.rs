@@ -40,7 +40,7 @@ fn launches_in_the_real_driver_are_counted_exactly_and_split_by_caller() {
     let (python, libcuda) = (require!(Tool::Python("3.11")), require!(Tool::Libcuda(595)));
     let mut job = Driven::start(&mut two_launchers(&python, &libcuda));
     let folder = private_folder();
-    let server = up(job.pid(), folder.path(), &[]);
+    let server = up(job.pid(), folder.path(), &["--overhead-budget", "100%"]);
     job.run();
     job.finish();
     let all = || {

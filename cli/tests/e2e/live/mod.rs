@@ -1,9 +1,11 @@
 //! Tests that profile real processes with real probes. Each confines the agent to what it started.
 
 mod agent;
+mod cuda;
 mod doctor;
 mod explore;
 mod gpu_metrics;
+mod governor;
 mod launches;
 mod native;
 mod processes;

@@ -8,7 +8,7 @@ use warpwatch_testbed::{Driven, Tool, require};
 
 use super::recorder::{Recorder, record_work};
 use super::script;
-use super::stacks::is_python;
+use super::stacks::{has, is_python};
 use crate::harness::{succeeds, warpwatch};
 
 const MOST_FRAMES: usize = 1024;
@@ -70,7 +70,9 @@ fn check_short_lived_code(python: &Path) {
         python_frames(stack).iter().rev().nth(1).is_some_and(|frame| frame.starts_with("caller_"))
     });
     assert!(stacks.percent(&called) > 50.0 && called.0.len() > 100, "{stacks:?}");
-    assert_eq!(stacks.with(&["[unknown Python]"]).total(), 0);
+    // A sample can land between a code object being freed and its frame being unlinked.
+    assert!(stacks.percent(&stacks.with(&["[unknown Python]"])) < 1.0, "{stacks:?}");
+    let called = called.filter(|stack| !has(stack, &["[unknown Python]"]));
     for (stack, _) in &called.0 {
         let [.., caller, made] = &python_frames(stack)[..] else { unreachable!() };
         let number: u32 = made["made_".len()..].split(' ').next().unwrap().parse().unwrap();

@@ -1,6 +1,6 @@
 //! `warpwatch record`'s files, and what every probing command says when it cannot run.
 
-use std::os::unix::process::CommandExt;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use warpwatch_profile::{ProfileType, folded, pprof};
@@ -29,8 +29,9 @@ fn a_recording_is_written_as_pprof_or_as_a_page_by_its_ending() {
         );
         path
     };
-    let profile =
-        pprof::read(&std::fs::read(record("out.pb.gz")).unwrap(), ProfileType::Cpu, None).unwrap().profile;
+    let profile = pprof::read(&std::fs::read(record("out.pb.gz")).unwrap(), ProfileType::Cpu, None)
+        .unwrap()
+        .profile;
     Stacks::parse(&folded::write(&profile)).assert_share(&[&heavy], 55.0);
     assert!(
         total_on(&read_page(&format!("file://{}", record("out.html").display())), &heavy) > 55.0
@@ -102,6 +103,8 @@ fn without_privileges_probing_says_to_use_sudo_and_up_runs_the_server_alone() {
             &["needs root", "sudo"],
         );
     }
+    // With no capabilities, root cannot lead its unprivileged engine through a private folder.
+    std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o711)).unwrap();
     let log = folder.path().join("log");
     let mut up = unprivileged(
         warpwatch(&["up", "--listen", "127.0.0.1:0", "--pid", &pid, "--data-dir"])
@@ -132,10 +135,6 @@ fn a_kernel_with_no_btf_is_named_with_the_fix() {
         r#"mount -t tmpfs none /sys/kernel/btf && exec "$@""#,
         "sh",
     ]);
-    hidden
-        .arg(record.get_program())
-        .args(record.get_args())
-        .current_dir(folder.path())
-        .process_group(0);
+    hidden.arg(record.get_program()).args(record.get_args()).current_dir(folder.path());
     fails(&mut hidden, 1, &["no BTF", "CONFIG_DEBUG_INFO_BTF"]);
 }

@@ -1,8 +1,8 @@
-//! `uprobe_multi` links (Linux 6.6), which aya 0.14 lacks.
+//! Uprobe links, made with the system calls themselves.
 //!
-//! One such link holds all of a library's probes for one process, and goes in and out in a
-//! fraction of the time of a perf event for each. Its program must be loaded for the purpose, so
-//! the object is relocated a second time against the maps that aya has made.
+//! aya 0.14 lacks `uprobe_multi` links (Linux 6.6), which hold many probes and go in and out in a
+//! fraction of the time of a perf event for each; and it can attach only from the thread that owns
+//! all its programs. So the object is relocated a second time, against the maps that aya has made.
 
 use std::collections::HashSet;
 use std::ffi::CStr;
@@ -15,8 +15,11 @@ use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
 use bytemuck::{Pod, Zeroable};
 
+use super::LinkKind;
+
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 const ON_RETURN: u32 = 1;
+const PERF_FLAG_FD_CLOEXEC: u64 = 8;
 
 /// The start of `bpf_attr` for `BPF_BTF_LOAD`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -47,7 +50,30 @@ struct ProgramLoad {
     line_size: u32,
 }
 
-/// `bpf_attr` for `BPF_LINK_CREATE` of this kind of link.
+/// The start of `perf_event_attr`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct EventOpen {
+    source: u32,
+    size: u32,
+    config: u64,
+    sampling: [u64; 5],
+    path: u64,
+    offset: u64,
+}
+
+/// `bpf_attr` for `BPF_LINK_CREATE` on a perf event.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct EventLink {
+    program: i32,
+    event: i32,
+    attach_type: u32,
+    link_flags: u32,
+    cookie: u64,
+}
+
+/// `bpf_attr` for `BPF_LINK_CREATE` of a `uprobe_multi` link.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct LinkCreate {
@@ -71,9 +97,14 @@ struct LinkCreate {
 /// Each address in `attributes` must be that of as much live memory as the command reads.
 unsafe fn bpf<A: Pod>(command: bpf_cmd, mut attributes: A) -> io::Result<OwnedFd> {
     // SAFETY: the size is that of the attributes, and the caller answers for what they point to.
-    let result = unsafe {
-        libc::syscall(libc::SYS_bpf, command as u32, &raw mut attributes, size_of::<A>())
-    };
+    unsafe {
+        opened(libc::syscall(libc::SYS_bpf, command as u32, &raw mut attributes, size_of::<A>()))
+    }
+}
+
+/// # Safety
+/// `result` must be what a system call that opens a descriptor has just returned.
+unsafe fn opened(result: i64) -> io::Result<OwnedFd> {
     match i32::try_from(result) {
         // SAFETY: the kernel has just opened this descriptor for us.
         Ok(descriptor @ 0..) => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
@@ -87,9 +118,12 @@ fn length<T>(items: &[T]) -> io::Result<u32> {
 
 fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
     match map {
-        Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::RingBuf(data) => {
-            Some(data.fd().as_fd())
-        }
+        Map::Array(data)
+        | Map::HashMap(data)
+        | Map::PerCpuArray(data)
+        | Map::RingBuf(data)
+        | Map::LruHashMap(data)
+        | Map::ProgramArray(data) => Some(data.fd().as_fd()),
         _ => None,
     }
 }
@@ -121,7 +155,7 @@ impl Loader {
         Ok(Self { object, btf })
     }
 
-    pub fn load(&self, name: &str) -> io::Result<OwnedFd> {
+    pub fn load(&self, name: &str, kind: LinkKind) -> io::Result<OwnedFd> {
         let program = self.object.programs.get(name).ok_or(io::ErrorKind::NotFound)?;
         let function =
             self.object.functions.get(&program.function_key()).ok_or(io::ErrorKind::NotFound)?;
@@ -131,7 +165,7 @@ impl Loader {
             instruction_count: length(&function.instructions)?,
             instructions: function.instructions.as_ptr() as u64,
             license: program.license.as_ptr() as u64,
-            attach_type: ATTACH_TYPE,
+            attach_type: if kind == LinkKind::Multi { ATTACH_TYPE } else { 0 },
             btf: self.btf.as_raw_fd(),
             function_size: function.func_info_rec_size.try_into().map_err(io::Error::other)?,
             functions: functions.as_ptr() as u64,
@@ -145,7 +179,7 @@ impl Loader {
 }
 
 /// Places probes, given as file offsets and cookies, in one process.
-pub fn attach(
+pub fn attach_multi(
     program: &OwnedFd,
     path: &CStr,
     sites: &[(u64, u64)],
@@ -168,13 +202,55 @@ pub fn attach(
     unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, attributes) }
 }
 
-/// Whether these links exist here, and cover all threads of a process.
+/// Places one probe, given as a file offset and a cookie, in one process.
+pub fn attach_event(
+    program: &OwnedFd,
+    path: &CStr,
+    (offset, cookie): (u64, u64),
+    pid: u32,
+    on_return: bool,
+) -> io::Result<OwnedFd> {
+    let source = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
+    let event = EventOpen {
+        source: source.trim().parse().map_err(io::Error::other)?,
+        size: length(&[(); size_of::<EventOpen>()])?,
+        config: on_return.into(),
+        path: path.as_ptr() as u64,
+        offset,
+        ..EventOpen::zeroed()
+    };
+    // SAFETY: the attributes say how long they are, and the path is alive.
+    let event = unsafe {
+        opened(libc::syscall(
+            libc::SYS_perf_event_open,
+            &raw const event,
+            pid,
+            -1,
+            -1,
+            PERF_FLAG_FD_CLOEXEC,
+        ))
+    }?;
+    let attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+    let link = EventLink {
+        program: program.as_raw_fd(),
+        event: event.as_raw_fd(),
+        attach_type,
+        link_flags: 0,
+        cookie,
+    };
+    // SAFETY: it holds no address. The link keeps the event open.
+    unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, link) }
+}
+
+/// Whether `uprobe_multi` links exist here, and cover all threads of a process.
 ///
 /// Early ones fired for one thread only. The fix (Linux 6.10, and stable kernels) also began to
 /// refuse a negative pid before looking at the path, which tells the two apart.
-pub fn works(program: &OwnedFd) -> bool {
+pub fn multi_works(program: &OwnedFd) -> bool {
     let error = |pid| {
-        attach(program, c"/", &[(0, 0)], pid, false).err().and_then(|error| error.raw_os_error())
+        attach_multi(program, c"/", &[(0, 0)], pid, false)
+            .err()
+            .and_then(|error| error.raw_os_error())
     };
     error(std::process::id()) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
 }
