@@ -59,6 +59,8 @@ enum Command {
     Engine { folder: PathBuf, library: PathBuf },
     #[command(name = warpwatch_agent::NVML_SUBCOMMAND, hide = true)]
     Nvml,
+    #[command(name = doctor::JOB_SUBCOMMAND, hide = true)]
+    GpuSelfTest,
 }
 
 /// Starts no thread before it knows the subcommand, since some must begin with none.
@@ -74,6 +76,7 @@ fn main() -> ExitCode {
             Command::Server(args) => block_on(server::run(args)),
             Command::Query(args) => query::run(&args),
             Command::Recording(args) => recording::run(&args),
+            Command::GpuSelfTest => doctor::run_job(),
             Command::Nvml => Ok(warpwatch_agent::run_nvml_child()?),
             Command::Engine { folder, library } => {
                 Ok(warpwatch_store::engine::run_child(&folder, &library)?)
