@@ -47,10 +47,15 @@ impl Switch {
 
     /// Takes in the server's setting, and returns once the agent has followed it, or says why it will not.
     pub async fn set_by_server(&self, is_enabled: bool) -> Result<(), String> {
-        self.server_allows.store(is_enabled, Ordering::Relaxed);
-        // Without the memo the setting still holds until a restart.
-        if is_enabled { std::fs::remove_file(&self.memo) } else { std::fs::write(&self.memo, "") }
+        if self.server_allows.swap(is_enabled, Ordering::Relaxed) != is_enabled {
+            // Without the memo the setting still holds until a restart.
+            if is_enabled {
+                std::fs::remove_file(&self.memo)
+            } else {
+                std::fs::write(&self.memo, "")
+            }
             .ok();
+        }
         let mut states = self.state.subscribe();
         loop {
             match (&*states.borrow_and_update(), self.stopped_by().filter(|_| is_enabled)) {

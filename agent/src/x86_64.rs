@@ -108,6 +108,12 @@ pub extern "C" fn emulated_site(_: u64) {
     std::arch::naked_asm!("push rbp", "pop rbp", "ret")
 }
 
+/// Does as little, and is never probed.
+#[unsafe(naked)]
+pub extern "C" fn unprobed_site(_: u64) {
+    std::arch::naked_asm!("push rbx", "pop rbx", "ret")
+}
+
 /// Does nothing, and begins with an instruction that the kernel single-steps.
 #[unsafe(naked)]
 pub extern "C" fn stepped_site(_: u64) {

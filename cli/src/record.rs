@@ -228,7 +228,7 @@ fn leave(mut child: Child, was_interrupted: bool) -> Result<()> {
     match child.try_wait()? {
         // It has had the terminal's Ctrl-C too, and may be saving its work.
         None if was_interrupted => {
-            eprintln!("The command is still running, as process {}.", child.id())
+            eprintln!("The command is still running, as process {}.", child.id());
         }
         None => {
             kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM)?;

@@ -70,7 +70,7 @@ class Bench:
         grown = self.growth(3)
         percent = 100 * grown["cpu_seconds_total"] / grown["job"]
         busy, is_met = grown["job"] / grown["time"], percent <= CPU_PERCENT
-        print(f"Agent CPU: {percent:.3f}% of the job's, which kept {busy:.2f} cores busy: {verdict(is_met)}")
+        print(f"Agent CPU: {percent:.3f}% of a job on {busy:.2f} cores: {verdict(is_met)}")
         print(f"Sent: {grown['sent_bytes_total'] / grown['time']:.0f} bytes a second")
 
         each = grown["cpu_seconds_total"] / grown["stacks_total"]
@@ -96,7 +96,9 @@ class Bench:
     def large_node(self) -> bool:
         # A quarter more, since the job does not get all of the time.
         grown = self.growth(1, "--hz", str(LARGE_NODE_RATE * 5 // 4 // CORES))
-        rate, cores = (grown[name] / grown["time"] for name in ("stacks_total", "cpu_seconds_total"))
+        rate, cores = (
+            grown[name] / grown["time"] for name in ("stacks_total", "cpu_seconds_total")
+        )
         lost = grown['failures_total{reason="sample_lost"}']
         is_met = rate >= LARGE_NODE_RATE and lost == 0 and cores <= LARGE_NODE_CORES
         print(

@@ -34,7 +34,9 @@ class Bench:
         self.libcuda = Path(shutil.copy(options.libcuda, scratch(cleanup).folder))
 
     def launcher(self, cleanup: ExitStack, *arguments: object, core: int = LAST_CORE) -> Workload:
-        return Workload(cleanup, *on_cores(str(core)), self.options.launcher, self.libcuda, *arguments)
+        return Workload(
+            cleanup, *on_cores(str(core)), self.options.launcher, self.libcuda, *arguments
+        )
 
     def run(self, arm: str, kind: str, rate: int, seconds: float) -> tuple[Any, Any]:
         """The launcher's own figures, and the agent's profile if it had one."""
@@ -43,13 +45,15 @@ class Bench:
             if arm == "bpftrace":
                 bpftrace(scratch(cleanup, job.pid, self.libcuda))
             elif arm != "none":
-                agent = Agent(cleanup, self.server, job.pid, "--uprobe-links", arm, cores=OTHER_CORES)
+                agent = Agent(
+                    cleanup, self.server, job.pid, "--uprobe-links", arm, cores=OTHER_CORES
+                )
             job.go()
             return job.result(), agent.finish("gpu_launches") if agent else None
 
     def rates(self) -> bool:
-        print("Percent of a steady thread's time that is added to its calls, then with interruptions too")
-        print(f"{'calls/s':>8}  {'arm':<11}{'in calls':>9}{'in all':>8}{'count error':>13}{'coverage':>10}")
+        print("Percent of a steady thread's time added to its calls, and with interruptions too")
+        print(" calls/s  arm         in calls  in all  count error  coverage")
         passed = True
         for rate in self.options.rates:
             plain = [self.run("none", "steady", rate, SHORT_SECONDS)[0]]
@@ -63,7 +67,8 @@ class Bench:
                 in_all = in_calls + 100 * (job["interrupted"] / job["nanos"] - noise)
                 line = f"{rate:8}  {arm:<11}{in_calls:9.3f}{in_all:8.3f}"
                 if profile:
-                    line += f"{count_error(job, profile):+12.2f}%{100 * profile['coverage']['ratio']:9.1f}%"
+                    line += f"{count_error(job, profile):+12.2f}%"
+                    line += f"{100 * profile['coverage']['ratio']:9.1f}%"
                     line += f"  {verdict(in_calls <= BUDGET_PERCENT)}"
                     passed &= in_calls <= BUDGET_PERCENT
                 print(line, flush=True)
@@ -85,7 +90,13 @@ class Bench:
 
     def ranks(self) -> bool:
         with ExitStack() as cleanup:
-            arguments = ("bound", 200_000, self.options.seconds, scratch(cleanup).folder / "barrier", 2)
+            arguments = (
+                "bound",
+                200_000,
+                self.options.seconds,
+                scratch(cleanup).folder / "barrier",
+                2,
+            )
             jobs = [self.launcher(cleanup, *arguments, core=core) for core in (0, LAST_CORE)]
             for job in jobs:
                 Agent(cleanup, self.server, job.pid)
@@ -95,10 +106,12 @@ class Bench:
             first, second = (job.result()["spans"][1:] for job in jobs)
         both = sum(max(0, min(a[1], b[1]) - max(a[0], b[0])) for a in first for b in second)
         lengths = [sum(end - start for start, end in spans) for spans in (first, second)]
-        overlap = 100 * both / max(lengths)
+        # Each agent sizes its own windows, and the job pays once if the shorter lie in the longer.
+        overlap, of_longer = (100 * both / length for length in sorted(lengths))
         print(
             f"Two ranks under two agents: {len(first)} and {len(second)} windows of"
-            f" {lengths[0] / len(first) / 1e6:.1f} ms, which overlap by {overlap:.1f}%:"
+            f" {lengths[0] / len(first) / 1e6:.1f} ms, which share {overlap:.1f}% of the shorter"
+            f" ones' time and {of_longer:.1f}% of the longer ones':"
             f" {verdict(overlap >= OVERLAP_PERCENT)}"
         )
         return bool(overlap >= OVERLAP_PERCENT)

@@ -84,7 +84,14 @@ class Agent:
         target = scratch(cleanup)
         self.server, self.run = server, target.folder.name
         command: list[object] = [*on_cores(cores), server.warpwatch, "agent", "--pid", pid, *flags]
-        command += ["--server", server.url, "--data-dir", target.folder, "--label", f"run={self.run}"]
+        command += [
+            "--server",
+            server.url,
+            "--data-dir",
+            target.folder,
+            "--label",
+            f"run={self.run}",
+        ]
         self.tool = Tool(target, *command, "--metrics-listen", "127.0.0.1:0", env=ENVIRONMENT)
         self.pid = self.tool.process.pid
         self.metrics_url = self.tool.wait_for(r"metrics are at (\S+)")[1]

@@ -41,7 +41,7 @@ def fork_and_exec(other_python: str) -> None:
     child = os.fork()
     if child == 0:
         in_forked_child()
-        os.execv(other_python, [other_python, __file__, "executed"])  # noqa: S606
+        os.execv(other_python, [other_python, __file__, "executed"])
     os.waitpid(child, 0)
     in_parent()
 
@@ -54,7 +54,7 @@ def reuse_pid(other_python: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 2:  # noqa: PLR2004
+    if len(sys.argv) > 2:
         {"fork": fork_and_exec, "reuse": reuse_pid}[sys.argv[1]](sys.argv[2])
     else:
         {"executed": in_executed, "first": in_first, "second": in_second}[sys.argv[1]]()

@@ -75,7 +75,7 @@ def constructor(stay: Stay) -> None:
 
 
 def run_source(source: str, file: str, stay: Stay) -> None:
-    exec(compile(source, file, "exec"), {"stay": stay})  # noqa: S102
+    exec(compile(source, file, "exec"), {"stay": stay})
 
 
 def names(stay: Stay) -> None:
@@ -124,7 +124,7 @@ def settled(threads: list[threading.Thread]) -> dict[str, list[str]]:
     """The threads' frames, once each has reached its place and stopped moving."""
     before: dict[str, list[str]] = {}
     while True:
-        current = sys._current_frames()  # noqa: SLF001
+        current = sys._current_frames()
         now = {thread.name: folded(current[thread.ident or 0]) for thread in threads}
         if now == before and all(now[name][-1].startswith(name.split()[1]) for name in now):
             return now

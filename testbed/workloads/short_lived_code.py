@@ -28,7 +28,7 @@ def main() -> None:
             number += 1
             source = f"def made_{number}():" + "\n" * (1 + number % 7) + " for _ in range(60000): 0"
             made: dict[str, Callable[[], None]] = {}
-            exec(compile(source, f"<made-{number}>", "exec"), {}, made)  # noqa: S102
+            exec(compile(source, f"<made-{number}>", "exec"), {}, made)
             (caller_0, caller_1, caller_2)[number % 3](made.pop(f"made_{number}"))
 
 

@@ -4,8 +4,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import protocol
 import torch
+
+import protocol
 
 
 class SlowDataset(torch.utils.data.Dataset):  # type: ignore[misc]

@@ -38,7 +38,7 @@ def poll_for_work(tasks: "queue.Queue[int]") -> None:
     while True:
         try:
             tasks.get(timeout=0.2)
-        except queue.Empty:  # noqa: PERF203
+        except queue.Empty:
             continue
 
 

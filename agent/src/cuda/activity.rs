@@ -123,13 +123,17 @@ impl Activity {
                     .filter(|captured| governor.saw_all_since(captured.began));
                 let contents =
                     whole.map(|captured| self.name_contents(captured.amounts, &context.sources));
-                set(&mut self.graphs.graphs, handle, contents.filter(|_| handle != 0));
+                set(&mut self.graphs.templates, handle, contents.filter(|_| handle != 0));
             }
             Some(Meaning::InstantiatesGraph) => {
                 self.hand_over((class::REPLAY, handle), amounts, None, context);
-                set(&mut self.graphs.executables, handle, self.graphs.graphs.get(&second).cloned());
+                set(
+                    &mut self.graphs.executables,
+                    handle,
+                    self.graphs.templates.get(&second).cloned(),
+                );
             }
-            Some(Meaning::DestroysGraph) => set(&mut self.graphs.graphs, first, None),
+            Some(Meaning::DestroysGraph) => set(&mut self.graphs.templates, first, None),
             _ => {}
         }
     }
@@ -241,7 +245,9 @@ impl Activity {
             class::REPLAY => contents.is_none().then_some(Failure::GraphUnknown),
             _ => None,
         };
-        unknown.into_iter().for_each(|failure| context.failures.add(failure, new[0] + new[1]));
+        if let Some(failure) = unknown {
+            context.failures.add(failure, new[0] + new[1]);
+        }
         let leaf = leaf(class, subject, kernel);
         for (kind, total) in new.into_iter().enumerate() {
             for ((caller, weight), value) in callers

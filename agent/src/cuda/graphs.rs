@@ -36,7 +36,7 @@ pub struct Graphs {
     streams: FxHashMap<Stream, Stream>,
     events: FxHashMap<u64, Stream>,
     /// By graph, and by executable graph. Only those that were seen whole.
-    pub graphs: FxHashMap<u64, Rc<Contents>>,
+    pub templates: FxHashMap<u64, Rc<Contents>>,
     pub executables: FxHashMap<u64, Rc<Contents>>,
 }
 
@@ -80,7 +80,7 @@ impl Graphs {
         match function(operation.call).map(|function| function.meaning) {
             Some(Meaning::RecordsEvent) => set(&mut self.events, operation.subject, origin),
             Some(Meaning::AwaitsEvent) if origin.is_none() => {
-                set(&mut self.streams, on, self.events.get(&operation.subject).copied())
+                set(&mut self.streams, on, self.events.get(&operation.subject).copied());
             }
             Some(Meaning::Counted)
                 if let Some(capture) = origin.and_then(|origin| self.open.get_mut(&origin)) =>

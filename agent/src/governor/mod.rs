@@ -36,7 +36,7 @@ use crate::kernel::Uprobes;
 pub struct Governance {
     pub uprobes: Uprobes,
     pub budget: Budget,
-    pub costs: HitCosts,
+    pub costs: Arc<HitCosts>,
     /// The fleet's, once a server has said what it is.
     pub seed: Arc<AtomicU64>,
 }

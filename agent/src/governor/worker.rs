@@ -36,6 +36,8 @@ pub struct Worker<'scope, 'env> {
     policy: Policy,
     /// What a hit of each call costs.
     hit_costs: [f64; MAX_CALLS],
+    /// How those costs have moved since they were measured, over the last windows.
+    drift: f64,
     /// The probes' totals when they were last looked at, and when that was.
     usage: Usage,
     reviewed: u64,
@@ -55,6 +57,7 @@ pub fn run(shared: &Shared, governance: &Governance) {
             links: Links::new(threads, governance.uprobes.clone(), shared.pid, shared.image),
             policy: Policy::new(governance.budget),
             hit_costs: [0.0; MAX_CALLS],
+            drift: 1.0,
             usage: Usage::zeroed(),
             reviewed: clock::now(),
             windowed: 0,
@@ -119,7 +122,7 @@ impl Worker<'_, '_> {
         let has_new_targets = targets.is_some();
         if let Some(targets) = targets {
             self.links.targets = targets;
-            let costs = self.governance.costs;
+            let costs = &self.governance.costs;
             for (_, site) in self.links.sites(Calls::MAX) {
                 let hit = if site.is_emulated { costs.emulated } else { costs.stepped };
                 let returns = FUNCTIONS[site.function].call.action >= action::REPORT;
@@ -158,7 +161,7 @@ impl Worker<'_, '_> {
         match outcome {
             Err(error) => ledger.placement = Placement::Refused(error),
             Ok(()) if has_new_targets && !matches!(ledger.placement, Placement::Refused(_)) => {
-                ledger.placement = Placement::Placed
+                ledger.placement = Placement::Placed;
             }
             Ok(()) => {}
         }
@@ -203,9 +206,9 @@ impl Worker<'_, '_> {
         let Ok(links) = self.links.attach(calls, Gates::WINDOW) else {
             return std::thread::park_timeout(Duration::from_nanos(FRAME));
         };
-        let hit = members(calls).map(|call| self.hit_costs[call]).fold(0.0, f64::max);
+        let costliest = members(calls).map(|call| self.hit_costs[call]).fold(0.0, f64::max);
         let mut delay_nanos = [0; 2];
-        delay_nanos[fastrand::usize(..2)] = self.policy.delay(hit) as u64;
+        delay_nanos[fastrand::usize(..2)] = self.policy.delay(costliest) as u64;
         let start = clock::now() + GATE_LEAD;
         self.links.gates = Gates {
             window: [start, start + length / 2, start + length],
@@ -227,6 +230,12 @@ impl Worker<'_, '_> {
         };
         let all_hits = self.review();
 
+        self.drift += (self.governance.costs.drift() - self.drift) / 6.0;
+        // Calls in one window can differ in cost, if one has to be single-stepped.
+        let calls_hit = |call: usize| (self.usage.hits[call] - before.hits[call]) as f64;
+        let hit = self.drift
+            * members(calls).map(|call| calls_hit(call) * self.hit_costs[call]).sum::<f64>()
+            / members(calls).map(calls_hit).sum::<f64>().max(1.0);
         let open_for = closing.saturating_sub(start).min(length);
         let first_half = open_for.min(length / 2);
         let grown = |now: &[u64], before: &[u64], at: usize| (now[at] - before[at]) as f64;
@@ -256,7 +265,7 @@ impl Worker<'_, '_> {
             length,
             hits: of_hits,
             inside: window.taken[0] + window.taken[1],
-            outside: (all_hits - of_hits).max(0.0) + unseen,
+            outside: (self.drift * all_hits - of_hits).max(0.0) + unseen,
         };
         self.policy.window_closed(cost, turns);
         self.last_window = Some(window);

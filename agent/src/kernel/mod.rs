@@ -83,6 +83,11 @@ pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+/// Whether the agent is in the host's PID namespace.
+pub fn has_host_pids() -> bool {
+    pid_namespace().is_ok_and(|inode| inode == 0)
+}
+
 /// The agent's PID namespace as the probes want it.
 fn pid_namespace() -> Result<u32, Error> {
     let own_entry = std::fs::read_link("/proc/self").map_err(|_| Error::ForeignProc)?;

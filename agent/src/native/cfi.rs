@@ -175,7 +175,9 @@ impl UnwindTable {
         let mut evaluation =
             expression.get(&section).map_err(|_| Stuck::Invalid)?.evaluation(encoding);
         evaluation.set_max_iterations(MOST_EXPRESSION_STEPS);
-        pushed.into_iter().for_each(|value| evaluation.set_initial_value(value));
+        if let Some(value) = pushed {
+            evaluation.set_initial_value(value);
+        }
         let mut state = evaluation.evaluate();
         loop {
             state = match state.map_err(|_| Stuck::Invalid)? {

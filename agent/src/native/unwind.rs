@@ -152,7 +152,7 @@ impl<'m, F: Fn(u64) -> Place<'m>> Unwinder<'_, 'm, F> {
                 Ok(caller)
                     if caller[STACK_POINTER] >= stack_pointer.saturating_add(is_return.into()) =>
                 {
-                    *registers = caller
+                    *registers = caller;
                 }
                 Err(Stuck::Outside(address))
                     if self.stack.is_beyond_copy(address) || self.stack.bytes.is_empty() =>

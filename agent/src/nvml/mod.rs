@@ -22,7 +22,6 @@ mod summary;
 mod supervisor;
 mod xid;
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use warpwatch_profile::Labels;
@@ -38,13 +37,18 @@ pub struct GpuMonitor {
     shared: Arc<Shared>,
     /// Most nodes' agents never need the supervisor's thread.
     has_supervisor: bool,
+    /// Whether this process numbers others as NVML does.
     joins_processes: bool,
 }
 
 impl GpuMonitor {
     /// Starts nothing until figures are wanted.
     pub fn new() -> Self {
-        Self { shared: Arc::default(), has_supervisor: false, joins_processes: has_host_pids() }
+        Self {
+            shared: Arc::default(),
+            has_supervisor: false,
+            joins_processes: crate::kernel::has_host_pids(),
+        }
     }
 
     /// Says whether a watched process may be using a GPU.
@@ -84,12 +88,4 @@ impl Drop for GpuMonitor {
     fn drop(&mut self) {
         self.shared.close();
     }
-}
-
-/// Whether this process numbers others as NVML does.
-fn has_host_pids() -> bool {
-    /// The kernel's `PROC_PID_INIT_INO`.
-    const FIRST_NAMESPACE: u64 = 0xefff_fffc;
-    // A kernel without PID namespaces has no such file.
-    std::fs::metadata("/proc/self/ns/pid").map_or(true, |own| own.ino() == FIRST_NAMESPACE)
 }

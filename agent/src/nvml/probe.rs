@@ -43,7 +43,8 @@ pub fn probe_nvml() -> Result<NvmlReport, NvmlFailure> {
 }
 
 fn first_round(link: &mut Link) -> Result<NvmlReport, NvmlFailure> {
-    let mut report = NvmlReport { joins_processes: super::has_host_pids(), ..Default::default() };
+    let mut report =
+        NvmlReport { joins_processes: crate::kernel::has_host_pids(), ..Default::default() };
     loop {
         match link.next()? {
             Some(Message::Opened { library, driver_version }) => {

@@ -77,18 +77,17 @@ impl AddressSpace {
                 return known.clone();
             }
             let Range { start, end } = line.addresses;
-            let library = match line.inode {
-                0 => (*line.path == *Path::new("[vdso]") && start > u32::MAX.into())
+            let library = if line.inode == 0 {
+                (*line.path == *Path::new("[vdso]") && start > u32::MAX.into())
                     .then(|| libraries.vdso())
-                    .flatten(),
-                _ => {
-                    let link = PathBuf::from(format!("/proc/{pid}/map_files/{start:x}-{end:x}"));
-                    libraries.open(
-                        &link,
-                        &line.path.file_name().unwrap_or_default().to_string_lossy(),
-                        failures,
-                    )
-                }
+                    .flatten()
+            } else {
+                let link = PathBuf::from(format!("/proc/{pid}/map_files/{start:x}-{end:x}"));
+                libraries.open(
+                    &link,
+                    &line.path.file_name().unwrap_or_default().to_string_lossy(),
+                    failures,
+                )
             };
             let file = library.and_then(|library| {
                 let in_file = line.offset..line.offset.saturating_add(end.saturating_sub(start));

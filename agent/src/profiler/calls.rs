@@ -108,20 +108,20 @@ impl Watcher {
     pub(super) fn report(&mut self, report: &Report, name: Option<&CStr>) {
         let name = name.map(CStr::to_string_lossy);
         self.with_activity(report.header.image, |activity, governor, context| {
-            activity.reported(report, name.as_deref(), governor, context)
+            activity.reported(report, name.as_deref(), governor, context);
         });
     }
 
     pub(super) fn enqueued(&mut self, record: &Enqueued) {
         self.with_activity(record.header.image, |activity, _, _| {
-            activity.enqueued(&record.operation)
+            activity.enqueued(&record.operation);
         });
     }
 
     pub(super) fn call_sample(&mut self, record: SampleRecord<'_>) {
         let (Some(stack), sample) = (self.name(record), record.sample) else { return };
         self.with_activity(sample.header.image, |activity, _, context| {
-            activity.sampled(&sample.operation, sample.weight, stack, context)
+            activity.sampled(&sample.operation, sample.weight, stack, context);
         });
     }
 
@@ -130,7 +130,7 @@ impl Watcher {
         for (key, count) in counts {
             if self
                 .with_activity(key.image, |activity, _, context| {
-                    activity.settle(key, count, context)
+                    activity.settle(key, count, context);
                 })
                 .is_none()
             {

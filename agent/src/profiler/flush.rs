@@ -35,7 +35,7 @@ pub fn add_delta(series: &mut Series, name: &str, value: f64) {
     match series.metrics.iter_mut().find(|metric| metric.name == name) {
         Some(metric) => metric.value += value,
         None => {
-            series.metrics.push(Metric { name: name.to_owned(), kind: Kind::Delta.into(), value })
+            series.metrics.push(Metric { name: name.to_owned(), kind: Kind::Delta.into(), value });
         }
     }
 }
@@ -125,9 +125,9 @@ impl Watcher {
                 let mut coverage = sampled(&spinning, elapsed_nanos);
                 coverage.events += total(&waits).observations;
                 coverage.variance += waited.variance.min(total(&waits).value as f64 * period);
-                spinning
-                    .into_iter()
-                    .for_each(|(node, weight)| *waits.entry(node).or_default() += weight);
+                for (node, weight) in spinning {
+                    *waits.entry(node).or_default() += weight;
+                }
                 add_samples(&mut series, ProfileType::GpuWait, waits, coverage);
             }
             self.flush_calls(gpu, elapsed_nanos, &mut series);

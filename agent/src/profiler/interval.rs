@@ -32,6 +32,8 @@ pub struct Interval {
     throttled_before: FxHashMap<CgroupKey, u64>,
     /// The processes that the probes no longer had when the last interval ended.
     pub missing: Vec<Image>,
+    /// The labels of the CUDA processes that have ended: in this interval, and in the last.
+    pub departed: [FxHashMap<u32, Labels>; 2],
 }
 
 impl Interval {
@@ -46,6 +48,7 @@ impl Interval {
             cpu_before: 0,
             throttled_before: FxHashMap::default(),
             missing: Vec::new(),
+            departed: Default::default(),
         }
     }
 }
@@ -68,9 +71,14 @@ impl Watcher {
             let mut counts = self.probes.maps.counts();
             counts.retain(|(key, _)| key.image == image);
             self.settle(&counts);
-            counts.into_iter().for_each(|(key, _)| self.probes.maps.forget_count(key));
+            for (key, _) in counts {
+                self.probes.maps.forget_count(key);
+            }
         }
         let Some(mut process) = self.processes.remove(&image) else { return };
+        if let (Some(_), Some(description)) = (&process.gpu, &process.description) {
+            self.interval.departed[0].insert(process.pid, description.labels.clone());
+        }
         // The probes have removed its settings, but the agent may have written them again since.
         self.probes.maps.unconfigure(image);
         self.flush(&mut process, time);
@@ -123,8 +131,11 @@ impl Watcher {
         };
         let misjudged: Vec<_> =
             self.processes.values().filter(is_misjudged).map(|process| process.image).collect();
-        misjudged.into_iter().for_each(|image| self.configure(image));
+        for image in misjudged {
+            self.configure(image);
+        }
         self.ignored.clear();
+        self.interval.departed[1] = std::mem::take(&mut self.interval.departed[0]);
         self.add_throttling();
         self.libraries.close_unused();
 

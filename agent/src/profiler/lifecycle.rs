@@ -105,7 +105,9 @@ impl Watcher {
     pub(super) fn reread_stale(&mut self, by: u64) {
         let due: Vec<_> =
             self.stale.iter().filter(|(_, due)| **due <= by).map(|(image, _)| *image).collect();
-        due.into_iter().for_each(|image| self.reread(image));
+        for image in due {
+            self.reread(image);
+        }
     }
 
     /// Reads a process's mappings, and then sets up whatever its interpreter and CUDA libraries need.
@@ -188,7 +190,7 @@ impl Watcher {
             self.ignored.insert(image);
             // Of one that was never seen in the cgroup, nothing is kept.
             self.processes.entry(image).and_modify(|process| {
-                process.settings.is_excluded |= u64::from(process.description.is_none())
+                process.settings.is_excluded |= u64::from(process.description.is_none());
             });
             self.retire(image, clock::now());
         }
@@ -250,7 +252,9 @@ impl Watcher {
         let missing_twice: Vec<_> =
             gone.iter().copied().filter(|image| self.interval.missing.contains(image)).collect();
         self.interval.missing = gone;
-        missing_twice.into_iter().for_each(|image| self.retire(image, now));
+        for image in missing_twice {
+            self.retire(image, now);
+        }
         for (pid, image) in self.probes.maps.watched() {
             self.knows(Header { kind: 0, pid, image });
         }

@@ -112,7 +112,7 @@ impl Profiler {
             governance: Governance {
                 uprobes: probes.uprobes.clone(),
                 budget,
-                costs,
+                costs: costs.into(),
                 seed: options.window_seed.clone(),
             },
             governors: Vec::new(),
@@ -201,9 +201,12 @@ impl Profiler {
         self.watcher.describer.node_labels()
     }
 
-    /// The labels of a process that is being recorded.
+    /// The labels of a process that is being recorded, or that used CUDA in the last batch and ended.
     pub fn labels_of(&self, pid: u32) -> Option<Labels> {
-        let process = self.watcher.processes.get(&self.watcher.probes.maps.image(pid)?)?;
+        let Watcher { processes, probes, interval, .. } = &self.watcher;
+        let Some(process) = probes.maps.image(pid).and_then(|image| processes.get(&image)) else {
+            return interval.departed[1].get(&pid).cloned();
+        };
         process
             .description
             .as_ref()

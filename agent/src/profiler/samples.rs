@@ -133,7 +133,7 @@ impl Watcher {
                 Some(stack) => known.push((status, stack.clone())),
                 // A shorter one may yet end as a sample, which would count it twice.
                 None if status.moment.time.saturating_sub(status.blocked_since) >= period => {
-                    unknown.push(status)
+                    unknown.push(status);
                 }
                 None => {}
             }

@@ -80,7 +80,7 @@ impl Connection {
             return Err(Status::invalid_argument("the batch is larger than a message may be"));
         }
         let call = self.client.push(self.request(PushRequest { zstd_batch }));
-        let reply = tokio::time::timeout(Duration::from_secs(60), call).await;
+        let reply = tokio::time::timeout(Duration::from_mins(1), call).await;
         reply.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in 60 s"))).map(drop)
     }
 
@@ -114,7 +114,7 @@ impl Connection {
                     on_welcome(&welcome);
                 }
                 Some(server_message::Body::Command(command)) => {
-                    send(agent_message::Body::Report(answer(command, switch).await)).await?
+                    send(agent_message::Body::Report(answer(command, switch).await)).await?;
                 }
                 None => {}
             }

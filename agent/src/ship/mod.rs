@@ -98,7 +98,7 @@ impl Shipper<'_> {
     fn note(&self, outcome: Result<(), &Status>) {
         match (outcome, self.is_down.replace(outcome.is_err())) {
             (Err(status), false) => {
-                tracing::warn!("{}; batches are kept until then", self.connection.explain(status))
+                tracing::warn!("{}; batches are kept until then", self.connection.explain(status));
             }
             (Ok(()), true) => tracing::info!("the server is answering again"),
             _ => {}
@@ -113,14 +113,14 @@ impl Shipper<'_> {
                 Ok(()) => {
                     self.with_spool(|spool| spool.acknowledge(id));
                     self.local.metrics.update(|figures| {
-                        figures.sent = (figures.sent.0 + 1, figures.sent.1 + size)
+                        figures.sent = (figures.sent.0 + 1, figures.sent.1 + size);
                     });
                     self.note(Ok(()));
                 }
                 // No retry can succeed, and it must not hold up the rest.
                 Err(status) if status.code() == Code::InvalidArgument => {
                     self.with_spool(|spool| {
-                        spool.lose(id, &format!("the server refused it: {:?}", status.message()))
+                        spool.lose(id, &format!("the server refused it: {:?}", status.message()));
                     });
                 }
                 Err(status) => return Err(status),

@@ -158,7 +158,9 @@ fn a_cgroup_confines_the_agent_and_a_jobs_environment_labels_it() {
     let mut jobs = ["inside", "outside"].map(start);
     fs::write(cgroup.0.join("cgroup.procs"), jobs[0].pid().to_string()).unwrap();
     jobs.iter_mut().for_each(Driven::go);
-    jobs.iter_mut().for_each(|job| drop(job.wait_until_done()));
+    for job in &mut jobs {
+        job.wait_until_done();
+    }
     agent.stop();
 
     Stacks::parse(&server.folded("cpu", r#"{service="inside", rank="3"}"#))

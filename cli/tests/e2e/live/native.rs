@@ -1,6 +1,6 @@
 //! Native stacks through code that makes unwinding or naming hard.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use warpwatch_testbed::{Driven, Tool, compile_c, require, workload};
@@ -23,21 +23,21 @@ pub fn assert_path(stacks: &Stacks, frames: &[&str]) {
     stacks.assert_share(&[&["_start (", &call], frames].concat(), 90.0);
 }
 
-fn record_call(python: PathBuf, library: PathBuf, arguments: &[&str]) -> Stacks {
-    record_work(script(&python, "call_native.py").arg(library).args(arguments), "cpu", &[]).0
+fn record_call(python: &Path, library: PathBuf, arguments: &[&str]) -> Stacks {
+    record_work(script(python, "call_native.py").arg(library).args(arguments), "cpu", &[]).0
 }
 
 #[test]
 fn assembly_with_no_unwind_entry_or_frame_pointer_keeps_its_callers_behind_a_gap() {
     require!(root);
-    let stacks = record_call(require!(Tool::Python("3.12")), awkward(&[]), &["through_assembly"]);
+    let stacks = record_call(&require!(Tool::Python("3.12")), awkward(&[]), &["through_assembly"]);
     assert_path(&stacks, &["through_assembly (awkward)", "[gap]", "no_unwind_entry (awkward)"]);
 }
 
 #[test]
 fn a_signal_handler_is_shown_above_what_it_interrupted() {
     require!(root);
-    let stacks = record_call(require!(Tool::Python("3.12")), awkward(&[]), &["through_signal"]);
+    let stacks = record_call(&require!(Tool::Python("3.12")), awkward(&[]), &["through_signal"]);
     assert_path(
         &stacks,
         &["through_signal (awkward)", "(libc.so", "handler (awkward)", "private_loop (awkward)"],
@@ -48,7 +48,7 @@ fn a_signal_handler_is_shown_above_what_it_interrupted() {
 #[test]
 fn the_vdso_is_unwound() {
     require!(root);
-    let stacks = record_call(require!(Tool::Python("3.12")), awkward(&[]), &["through_vdso"]);
+    let stacks = record_call(&require!(Tool::Python("3.12")), awkward(&[]), &["through_vdso"]);
     assert_path(
         &stacks.with(&["([vdso])"]),
         &["through_vdso (awkward)", "clock_gettime (libc.so", "([vdso])"],
@@ -62,7 +62,7 @@ fn a_deleted_library_keeps_its_names() {
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("lib gone.so");
     let arguments = ["through_private", "--delete", "--as", copy.to_str().unwrap()];
-    let stacks = record_call(require!(Tool::Python("3.12")), awkward(&[]), &arguments);
+    let stacks = record_call(&require!(Tool::Python("3.12")), awkward(&[]), &arguments);
     assert_path(&stacks, &["private_loop (lib gone.so)"]);
 }
 
@@ -73,7 +73,7 @@ fn a_function_with_no_symbol_shows_its_library_and_offset() {
         String::from_utf8(Command::new("nm").arg(awkward(&[])).output().unwrap().stdout).unwrap();
     let start = symbols.lines().find_map(|line| line.strip_suffix(" t private_loop")).unwrap();
     let stacks =
-        record_call(require!(Tool::Python("3.12")), awkward(&["-s"]), &["through_private"]);
+        record_call(&require!(Tool::Python("3.12")), awkward(&["-s"]), &["through_private"]);
     assert_path(
         &stacks,
         &["through_private (awkward)", &format!("0x{} (awkward)", start.trim_start_matches('0'))],
