@@ -25,6 +25,9 @@ pub enum Error {
         "cannot load probes: this kernel has no {0}; Warpwatch needs Linux 5.15 or later on x86-64"
     )]
     OldKernel(String),
+    /// `uprobe_multi` links were asked for, and this kernel's are missing or faulty.
+    #[error("cannot use uprobe_multi links: they need Linux 6.10; leave out --uprobe-links")]
+    NoMultiLinks,
     /// The kernel's version has a bug that sampling can set off.
     #[error(
         "cannot load probes: Linux {0} can deadlock when a timer reads a process's memory; \
@@ -88,14 +91,19 @@ pub enum Error {
 }
 
 impl Error {
-    /// Wraps a kernel's refusal. The verifier's log can run to megabytes, so it goes to the debug log.
+    /// Wraps a kernel's refusal. The verifier's log can run to megabytes, so only its end is logged.
     pub(crate) fn refused(
         step: impl Into<String>,
         error: &(dyn std::error::Error + 'static),
     ) -> Self {
-        tracing::debug!("{error}");
+        tracing::debug!("{}", last_lines(&error.to_string()));
         Self::Refused { step: step.into(), cause: root_cause(error) }
     }
+}
+
+/// The end of a verifier's log, which says why it gave up.
+pub(crate) fn last_lines(log: &str) -> &str {
+    log.rmatch_indices('\n').nth(40).map_or(log, |(at, _)| &log[at + 1..])
 }
 
 /// The innermost cause of an error, on one line.

@@ -39,7 +39,10 @@ struct ProgramLoad {
     instruction_count: u32,
     instructions: u64,
     license: u64,
-    log_and_flags: [u64; 3],
+    log_level: u32,
+    log_size: u32,
+    log: u64,
+    version_and_flags: u64,
     name: [u8; 16],
     interface: u32,
     attach_type: u32,
@@ -174,7 +177,17 @@ impl Loader {
         };
         attributes.name.iter_mut().zip(name.bytes().take(15)).for_each(|(into, byte)| *into = byte);
         // SAFETY: the instructions, the licence and the functions are alive, and that long.
-        unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, attributes) }
+        let loaded = unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, attributes) };
+        if loaded.is_err() && tracing::enabled!(tracing::Level::DEBUG) {
+            let mut log = vec![0_u8; 8 << 20];
+            (attributes.log_level, attributes.log_size, attributes.log) =
+                (1, length(&log)?, log.as_mut_ptr() as u64);
+            // SAFETY: the same, and so is the log.
+            unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, attributes) }.ok();
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            tracing::debug!("{name}: {}", crate::error::last_lines(&log));
+        }
+        loaded
     }
 }
 
@@ -246,7 +259,19 @@ pub fn attach_event(
 ///
 /// Early ones fired for one thread only. The fix (Linux 6.10, and stable kernels) also began to
 /// refuse a negative pid before looking at the path, which tells the two apart.
-pub fn multi_works(program: &OwnedFd) -> bool {
+pub fn multi_works() -> bool {
+    // Not a real probe, whose maps would from then on refuse programs for the other kind of link.
+    let return_zero: [u64; 2] = [0xb7, 0x95];
+    let attributes = ProgramLoad {
+        program_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
+        instruction_count: 2,
+        instructions: return_zero.as_ptr() as u64,
+        license: c"Dual MIT/GPL".as_ptr() as u64,
+        attach_type: ATTACH_TYPE,
+        ..ProgramLoad::zeroed()
+    };
+    // SAFETY: the instructions and the licence are alive, and that long.
+    let Ok(program) = &(unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, attributes) }) else { return false };
     let error = |pid| {
         attach_multi(program, c"/", &[(0, 0)], pid, false)
             .err()

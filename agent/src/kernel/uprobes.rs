@@ -51,24 +51,16 @@ impl Uprobes {
             Error::refused("load the CUDA probes", error)
         };
         let loader = Loader::new(ebpf).map_err(|error| refused(&error))?;
-        let load = |kind| {
-            Ok::<_, io::Error>((
-                kind,
-                [loader.load("on_call", kind)?, loader.load("on_return", kind)?],
-            ))
+        let kind = match wanted {
+            Some(LinkKind::Multi) if !links::multi_works() => {
+                return Err(Error::NoMultiLinks);
+            }
+            Some(kind) => kind,
+            None if links::multi_works() => LinkKind::Multi,
+            None => LinkKind::PerfEvent,
         };
-        let multi = || {
-            let works = |(_, programs): &(_, [OwnedFd; 2])| links::multi_works(&programs[0]);
-            load(LinkKind::Multi).ok().filter(works).ok_or_else(|| {
-                io::Error::other("this kernel's uprobe_multi links are missing or faulty")
-            })
-        };
-        let loaded = match wanted {
-            Some(LinkKind::Multi) => multi(),
-            Some(LinkKind::PerfEvent) => load(LinkKind::PerfEvent),
-            None => multi().or_else(|_| load(LinkKind::PerfEvent)),
-        };
-        let (kind, programs) = loaded.map_err(|error| refused(&error))?;
+        let load = |name| loader.load(name, kind).map_err(|error| refused(&error));
+        let programs = [load("on_call")?, load("on_return")?];
         let gates = take(ebpf, "GATES").map_err(|error| refused(&error))?;
         let controls =
             Controls { gates, usage: take(ebpf, "USAGE").map_err(|error| refused(&error))? };

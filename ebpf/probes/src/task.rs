@@ -122,7 +122,8 @@ pub extern "C" fn id_in_namespace(task: u64) -> u32 {
     let pid: u64 = member(task, config!(offsets.task_thread_pid));
     let level: u32 = member(pid, config!(offsets.pid_level));
     for at in 1..MAX_PID_LEVELS {
-        if at > level {
+        // Hidden from the compiler, which would merge both bounds into one that Linux 6.1 cannot follow.
+        if at > core::hint::black_box(level) {
             break;
         }
         // A `struct upid`: the number, then its namespace.
