@@ -11,6 +11,7 @@ use warpwatch_ebpf::call::{Call, Gates, MAX_CALLS, action};
 use warpwatch_ebpf::state::Image;
 
 use super::policy::Calls;
+use crate::clock;
 use crate::cuda::{FUNCTIONS, FunctionSite};
 use crate::kernel::{LinkKind, Site, Uprobes};
 
@@ -30,6 +31,14 @@ impl PartialEq for Target {
 /// The members of a set of calls.
 pub fn members(calls: Calls) -> impl Iterator<Item = usize> + Clone {
     (0..MAX_CALLS).filter(move |index| calls >> index & 1 == 1)
+}
+
+/// Removes perf events, and returns how long that took. Their breakpoints stay for most of that
+/// time, though hits are no longer reported.
+pub fn close_now(links: Vec<OwnedFd>) -> u64 {
+    let start = clock::now();
+    drop(links);
+    clock::now() - start
 }
 
 /// Calls that share links, so that moving one means placing only these again.
@@ -131,7 +140,9 @@ impl<'scope, 'env> Links<'scope, 'env> {
     }
 
     /// Makes it so that all calls but the hot ones are always probed, and the hot ones are ready for windows.
-    pub fn place_all_but(&mut self, hot: Calls) -> io::Result<()> {
+    ///
+    /// `lingered` is told how long each hot call's perf event took to remove.
+    pub fn place_all_but(&mut self, hot: Calls, mut lingered: impl FnMut(u64)) -> io::Result<()> {
         let mut outcome = Ok(());
         for at in 0..self.groups.len() {
             let Group { calls, tag, .. } = self.groups[at];
@@ -155,7 +166,11 @@ impl<'scope, 'env> Links<'scope, 'env> {
                 &mut self.groups[at],
                 Group { calls, placed: wanted, tag, links },
             );
-            self.close(old.links);
+            if self.uprobes.kind == LinkKind::PerfEvent && calls & hot != 0 {
+                lingered(close_now(old.links));
+            } else {
+                self.close(old.links);
+            }
         }
         outcome
     }

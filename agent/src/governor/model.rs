@@ -100,6 +100,10 @@ impl<'a> Rank<'a> {
             self.covered_until = self.now;
             return self.review(since, calls * HIT);
         }
+        if !self.policy.can_afford_window() {
+            self.run(end.min(since + FRAME / 4), 0.0, 8 * STEP);
+            return self.review(since, 0.0);
+        }
         let (length, level) = self.policy.window();
         let planned = next_window(1, self.covered_until.max(self.now), length, level);
         self.run(planned.start.min(end), 0.0, 8 * STEP);
@@ -180,9 +184,9 @@ fn a_steady_or_launch_bound_job_is_within_budget_and_5_percent_at_any_rate() {
 #[test]
 fn probes_that_are_slow_to_remove_get_rarer_windows() {
     let job = Job { rate: &|_| 3e5, is_bound: true, linger: 70e6 };
-    let minutes = Rank::new(&job, 12).minutes(10);
+    let minutes = Rank::new(&job, 12).minutes(30);
     let sum = |part: fn(&Minute) -> f64| minutes.iter().map(part).sum::<f64>();
-    assert!(sum(|minute| minute.cost) / ((10 * MINUTE) as f64) < 0.004);
+    assert!(sum(|minute| minute.cost) / ((30 * MINUTE) as f64) < 0.004);
     assert!((sum(|minute| minute.estimate) / sum(|minute| minute.truth) - 1.0).abs() < 0.05);
 }
 

@@ -115,7 +115,8 @@ impl Policy {
             return self.set_hot(0);
         }
         let income = EXACT_UP_TO * self.budget;
-        self.balance = (self.balance + income * elapsed).min(income * SAVED_FOR) - cost;
+        let most_saved = (income * SAVED_FOR).max(self.window_outside);
+        self.balance = (self.balance + income * elapsed).min(most_saved) - cost;
         let kept = (-elapsed / MEMORY).exp();
         self.recent
             .iter_mut()
@@ -158,6 +159,17 @@ impl Policy {
         let level = ((least * in_debt / each_frame).log2().ceil().max(0.0) as u32).min(SPARSEST);
         let for_counting = each_frame * f64::from(1 << level) / in_debt - self.window_outside;
         ((for_counting / self.window_share).max(SHORTEST_WINDOW).min(LONGEST as f64) as u64, level)
+    }
+
+    /// Whether a window may be opened. One whose probes are slow to remove is paid for beforehand.
+    pub fn can_afford_window(&self) -> bool {
+        self.window_outside < OVERDRAFT / 4.0 || self.balance >= self.window_outside - OVERDRAFT
+    }
+
+    /// Takes in how long a hot call's probe stayed in place after its removal began.
+    pub fn removal_took(&mut self, nanos: f64) {
+        self.balance -= nanos * self.window_share;
+        self.window_outside = self.window_outside.max(nanos * self.window_share);
     }
 
     /// Takes in a window, which held one of `turns` sets of calls.

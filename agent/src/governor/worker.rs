@@ -16,7 +16,7 @@ use bytemuck::Zeroable;
 use warpwatch_ebpf::call::{Gates, MAX_CALLS, Usage, action};
 
 use super::estimate::Window;
-use super::links::{Links, members};
+use super::links::{Links, close_now, members};
 use super::policy::{Calls, Policy, WindowCost};
 use super::schedule::{FRAME, next_window};
 use super::{Governance, Placement, Shared};
@@ -133,7 +133,7 @@ impl Worker<'_, '_> {
         if hot != 0 {
             self.shared.ledger().whole_since = None;
         }
-        let outcome = self.links.place_all_but(hot);
+        let outcome = self.links.place_all_but(hot, |nanos| self.policy.removal_took(nanos as f64));
         let counts = |call: &usize| FUNCTIONS[*call].call.action < action::FOLLOW_EVENT;
         let windowed = members(hot).filter(counts).fold(0, |calls, call| calls | 1 << call);
         let now = clock::unix_now();
@@ -174,6 +174,9 @@ impl Worker<'_, '_> {
             } else {
                 5
             }));
+        }
+        if !self.policy.can_afford_window() {
+            return std::thread::park_timeout(Duration::from_nanos(FRAME / 4));
         }
         let ((length, level), seed) =
             (self.policy.window(), self.governance.seed.load(Ordering::Relaxed));
@@ -224,9 +227,11 @@ impl Worker<'_, '_> {
         }
         let closing = clock::now();
         let lingered = match self.governance.uprobes.kind {
-            LinkKind::Multi => (self.links.close(links), 0).1,
-            // Its breakpoint stays for most of this time, though hits are no longer reported.
-            LinkKind::PerfEvent => (drop(links), clock::now() - closing).1,
+            LinkKind::Multi => {
+                self.links.close(links);
+                0
+            }
+            LinkKind::PerfEvent => close_now(links),
         };
         let all_hits = self.review();
 
