@@ -176,7 +176,7 @@ fn count(
         return Some(false);
     }
     capture(kind::CALL, pid, process, |sample| {
-        (sample.weight, sample.operation) = (weight, *operation)
+        (sample.weight, sample.operation) = (weight, *operation);
     });
     Some(true)
 }

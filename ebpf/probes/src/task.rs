@@ -129,7 +129,7 @@ pub extern "C" fn id_in_namespace(task: u64) -> u32 {
         // A `struct upid`: the number, then its namespace.
         let [number, namespace]: [u64; 2] = member(pid, config!(offsets.pid_numbers) + 16 * at);
         if member::<u32>(namespace, config!(offsets.namespace_inum)) == config!(pid_namespace) {
-            return (number & u64::from(u32::MAX)) as u32;
+            return bytemuck::cast::<u64, [u32; 2]>(number)[0];
         }
     }
     0
