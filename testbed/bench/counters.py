@@ -103,8 +103,7 @@ def warpwatch_record(target: Target) -> ReadCount:
 def warpwatch_up(target: Target) -> ReadCount:
     flags = ["--pid", target.pid, "--listen", "127.0.0.1:0", "--data-dir", target.folder / "data"]
     # Within a budget most calls would pass unprobed, and the cost of a counted one would not show.
-    if "--overhead-budget" in subprocess.check_output([target.warpwatch, "up", "-h"], text=True):
-        flags += ["--overhead-budget", "100%"]
+    flags += ["--overhead-budget", "100%"]
     env = {name: value for name, value in os.environ.items() if name != "WARPWATCH_TOKEN"}
     tool = Tool(target, target.warpwatch, "up", *flags, env=env)
     server, token = tool.wait_for(r"(http://127\.0\.0\.1:\d+)\S*token=([^\s&]+)\S*\n").groups()
