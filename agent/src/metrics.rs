@@ -79,7 +79,7 @@ impl Metrics {
             );
             page.one(
                 "probe_seconds_total",
-                "Time that CUDA and NCCL probes took from jobs.",
+                "Time that probes and samples took from the node.",
                 Duration::from_nanos(status.totals.probe_nanos).as_secs_f64(),
             );
             let failures = status

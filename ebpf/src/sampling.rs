@@ -107,6 +107,46 @@ impl WaitSampler {
     }
 }
 
+/// The span in which waits are timed, and how much time each of its nanoseconds stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitWindow {
+    /// When it opens, on the monotonic clock.
+    pub start: u64,
+    /// When it closes.
+    pub end: u64,
+    /// In units of [`Self::UNIT`].
+    scale: u64,
+}
+
+impl WaitWindow {
+    const UNIT: u64 = 1 << 8;
+    /// The probes are back in place after a pause, and what they knew of threads is out of date.
+    pub const OPENING: Self = Self::since(u64::MAX);
+
+    /// All time from `start` on, standing for itself.
+    pub const fn since(start: u64) -> Self {
+        Self { start, end: u64::MAX, scale: Self::UNIT }
+    }
+
+    /// A span that stands for a longer one.
+    pub fn standing_for(start: u64, length: u64, stands_for: u64) -> Self {
+        Self { start, end: start + length, scale: stands_for * Self::UNIT / length.max(1) }
+    }
+
+    /// Whether it is a sample of time, and not all of it.
+    pub fn is_sample(&self) -> bool {
+        self.end != u64::MAX
+    }
+
+    /// The time for which the part of a wait that lies inside stands.
+    #[inline(always)]
+    pub fn weigh(&self, began: u64, ended: u64) -> u64 {
+        let inside = ended.min(self.end).saturating_sub(began.max(self.start));
+        inside.wrapping_mul(self.scale) / Self::UNIT
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -150,6 +190,16 @@ mod tests {
             // 512 in each of twelve 10 s spans, and those of the first seconds.
             assert!((6000..11_000).contains(&stacks), "{per_milli}: {stacks}");
         }
+    }
+
+    #[test]
+    fn only_the_part_of_a_wait_inside_the_window_counts() {
+        let window = WaitWindow::standing_for(1000, 100, 2000);
+        let weights = [(0, 900), (0, 1010), (1020, 1050), (1090, 5000), (0, 5000), (1100, 1200)]
+            .map(|(began, ended)| window.weigh(began, ended));
+        assert_eq!(weights, [0, 200, 600, 200, 2000, 0]);
+        assert_eq!(WaitWindow::since(50).weigh(10, 80), 30);
+        assert_eq!(WaitWindow::OPENING.weigh(10, 80), 0);
     }
 
     #[test]

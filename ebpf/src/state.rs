@@ -106,6 +106,20 @@ pub struct Thread {
     pub waits: WaitSampler,
 }
 
+/// What the probes that every process pays for have taken from one CPU.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Spent {
+    /// Runs of the two probes on context switches.
+    pub switch_hits: u64,
+    /// Time inside them, scaled up from a sample of their runs.
+    pub switch_nanos: u64,
+    /// CPU and wait samples.
+    pub samples: u64,
+    /// Time spent taking those.
+    pub sample_nanos: u64,
+}
+
 /// What the probes can lose. Each is an index into the `LOSSES` map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -132,3 +146,4 @@ const _: () = assert!(size_of::<Config>() == 104);
 const _: () = assert!(size_of::<Process>() == 288);
 const _: () = assert!(size_of::<Settings>() == 80);
 const _: () = assert!(size_of::<Thread>() == 16);
+const _: () = assert!(size_of::<Spent>() == 32);

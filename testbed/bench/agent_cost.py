@@ -71,6 +71,8 @@ class Bench:
         percent = 100 * grown["cpu_seconds_total"] / grown["job"]
         busy, is_met = grown["job"] / grown["time"], percent <= CPU_PERCENT
         print(f"Agent CPU: {percent:.3f}% of a job on {busy:.2f} cores: {verdict(is_met)}")
+        taken = 100 * grown["probe_seconds_total"] / grown["job"]
+        print(f"Probes and samples took {taken:.3f}% of the job's time, by their own account")
         print(f"Sent: {grown['sent_bytes_total'] / grown['time']:.0f} bytes a second")
 
         each = grown["cpu_seconds_total"] / grown["stacks_total"]

@@ -61,6 +61,14 @@ def off_cpu(run: Run) -> Problems:
     yield from mostly_in(run, f"nap ({place('waits')})")
 
 
+def windows(run: Run) -> Problems:
+    seconds = total(run, f"hand_over ({place('joins')})") / 1e9
+    if not 3 * SECONDS < seconds < 5 * SECONDS:
+        yield f"the join has {seconds:.2f} s, and should have about {4 * SECONDS}"
+    if "waits are timed in windows" not in run["log"] or "not timed" in run["log"]:
+        yield "its waits were not timed in windows"
+
+
 def gpu_launches(run: Run) -> Problems:
     truth: dict[str, int] = json.loads(run["truth"])
     for kernel, frame in KERNELS.items():
@@ -71,7 +79,7 @@ def gpu_launches(run: Run) -> Problems:
         yield f"there are {total(run)} launches, and the driver saw {sum(truth.values())}"
 
 
-CHECKS: tuple[Callable[[Run], Problems], ...] = (doctor, dump, cpu, off_cpu, gpu_launches)
+CHECKS: tuple[Callable[[Run], Problems], ...] = (doctor, dump, cpu, off_cpu, windows, gpu_launches)
 
 
 def main() -> None:

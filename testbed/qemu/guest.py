@@ -44,10 +44,11 @@ def subject(work: str) -> Iterator[Popen[str]]:
             process.kill()
 
 
-def record(profile_type: str, work: str) -> Run:
+def record(profile_type: str, work: str, *flags: str) -> Run:
     output = Path(f"/tmp/{profile_type}.folded")
     with subject(work) as process:
         command = ["warpwatch", "record", "--type", profile_type, "--pid", str(process.pid)]
+        command += flags
         with Popen([*command, "-o", output], stdout=PIPE, stderr=STDOUT, text=True) as recorder:
             log = "".join(read_until(recorder.stdout, "Recording"))
             print(file=process.stdin)
@@ -69,6 +70,7 @@ def main() -> None:
         runs = {"doctor": run("doctor"), "dump": run("dump", "--pid", str(blocked.pid))}
     for profile_type, work in {"cpu": "spin", "off_cpu": "nap", "gpu_launches": "launch"}.items():
         runs[profile_type] = record(profile_type, work)
+    runs["windows"] = record("off_cpu", "hand_over", "--overhead-budget", "0.5%")
     print(json.dumps({"kernel": platform.release(), "runs": runs}))
 
 

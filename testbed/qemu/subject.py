@@ -1,4 +1,4 @@
-"""Usage: subject.py spin|nap|launch
+"""Usage: subject.py spin|nap|hand_over|launch
 
 The programs that are profiled in the guest. `check.py` finds the lines that matter by their
 comments.
@@ -6,6 +6,7 @@ comments.
 
 import json
 import sys
+import threading
 import time
 
 from cuda_driver import Driver
@@ -24,6 +25,18 @@ def spin() -> None:
 def nap() -> None:
     for _ in range(SECONDS * 10):
         time.sleep(0.1)  # waits
+
+
+def hand_over() -> None:
+    """Switch threads too often for the budget. The first is blocked nearly all the time."""
+
+    def sleep_briefly(deadline: float) -> None:
+        while time.monotonic() < deadline:
+            time.sleep(1e-6)
+
+    thread = threading.Thread(target=sleep_briefly, args=(time.monotonic() + 4 * SECONDS,))
+    thread.start()
+    thread.join()  # joins
 
 
 def launch(driver: Driver) -> None:
@@ -45,7 +58,7 @@ def main() -> None:
             launch(driver)
     else:
         with driven():  # blocks
-            {"spin": spin, "nap": nap}[sys.argv[1]]()
+            {"spin": spin, "nap": nap, "hand_over": hand_over}[sys.argv[1]]()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@
 //! Over it, the costliest calls are probed only in short windows, and their counts are scaled.
 //!
 //! [`policy`], [`schedule`] and [`estimate`] are pure. [`worker`] carries them out, on a thread for
-//! each process, since placing and removing probes can block.
+//! each process, since placing and removing probes can block. [`switches`] does the like for the
+//! probes on context switches, which the whole node shares.
 
 mod budget;
 mod calibrate;
@@ -14,6 +15,7 @@ mod links;
 mod model;
 mod policy;
 mod schedule;
+mod switches;
 mod worker;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -28,6 +30,8 @@ pub use self::calibrate::{HitCosts, calibrate};
 pub use self::estimate::Scaled;
 use self::estimate::{Estimator, Window};
 pub use self::links::Target;
+pub use self::schedule::{FRAME, next_window};
+pub use self::switches::SwitchPolicy;
 use crate::clock;
 use crate::kernel::Uprobes;
 
@@ -39,6 +43,8 @@ pub struct Governance {
     pub costs: Arc<HitCosts>,
     /// The fleet's, once a server has said what it is.
     pub seed: Arc<AtomicU64>,
+    /// What samples and the probes on context switches take from a CPU, in nanoseconds a second.
+    pub other_costs: Arc<AtomicU64>,
 }
 
 #[derive(Default)]

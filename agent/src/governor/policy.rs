@@ -12,7 +12,7 @@ use super::schedule::{FRAME, LONGEST};
 /// A set of calls, as a bit for each.
 pub type Calls = u128;
 
-/// The share of the budget up to which counts stay exact. The rest is for CPU and wait samples.
+/// The share of the budget up to which counts stay exact, unless other probes take more than the rest.
 const EXACT_UP_TO: f64 = 0.8;
 /// The share that windows aim at. A hit costs more in a real job, whose caches it disturbs, than
 /// in the calibration; and ranks' clocks differ a little.
@@ -49,6 +49,8 @@ pub struct WindowCost {
 }
 
 pub struct Policy {
+    whole_budget: f64,
+    /// What other probes leave of it.
     budget: f64,
     balance: f64,
     capture_balance: f64,
@@ -74,8 +76,10 @@ pub struct Policy {
 )]
 impl Policy {
     pub fn new(budget: Budget) -> Self {
+        let budget = if budget.is_unlimited() { f64::INFINITY } else { budget.share() };
         Self {
-            budget: if budget.is_unlimited() { f64::INFINITY } else { budget.share() },
+            whole_budget: budget,
+            budget,
             balance: 0.0,
             capture_balance: CAPTURE_ALLOWANCE,
             since_capture: f64::INFINITY,
@@ -87,6 +91,12 @@ impl Policy {
             window_outside: 0.0,
             plain_shares: VecDeque::new(),
         }
+    }
+
+    /// Takes in the share of the job's time that samples and the probes on context switches take.
+    pub fn others_take(&mut self, share: f64) {
+        let left = (self.whole_budget - share) / EXACT_UP_TO;
+        self.budget = left.clamp(self.whole_budget / 4.0, self.whole_budget);
     }
 
     fn cold_share(&self) -> f64 {

@@ -108,6 +108,8 @@ impl Worker<'_, '_> {
         self.shared.ledger().spent_nanos += spent;
         let is_capturing =
             self.shared.saw_capture.swap(false, Ordering::Relaxed) || self.usage.captures != 0;
+        let others = self.governance.other_costs.load(Ordering::Relaxed);
+        self.policy.others_take(others as f64 / SECOND as f64);
         self.policy.review(
             (now - std::mem::replace(&mut self.reviewed, now)) as f64,
             &costs,

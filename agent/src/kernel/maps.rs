@@ -1,10 +1,11 @@
 //! The maps that the agent shares with the probes.
 
 use aya::Ebpf;
-use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray};
+use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray};
 use bytemuck::{Pod, Zeroable};
 use warpwatch_ebpf::call::{Count, CountKey, class};
-use warpwatch_ebpf::state::{Image, Loss, Process, Settings, Thread};
+use warpwatch_ebpf::sampling::WaitWindow;
+use warpwatch_ebpf::state::{Image, Loss, Process, Settings, Spent, Thread};
 
 const ONLY_IF_ABSENT: u64 = 1;
 
@@ -26,12 +27,18 @@ pub struct Maps {
     threads: HashMap<MapData, u64, Plain<Thread>>,
     counts: HashMap<MapData, Plain<CountKey>, Plain<Count>>,
     losses: PerCpuArray<MapData, u64>,
+    wait_window: Array<MapData, Plain<WaitWindow>>,
+    spent: PerCpuArray<MapData, Plain<Spent>>,
     last_image: u64,
 }
 
 impl Maps {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self, MapError> {
+        let mut wait_window: Array<_, _> = take(ebpf, "WAIT_WINDOW")?;
+        wait_window.set(0, Plain(WaitWindow::since(0)), 0)?;
         Ok(Self {
+            wait_window,
+            spent: take(ebpf, "SPENT")?,
             processes: take(ebpf, "PROCESSES")?,
             settings: take(ebpf, "SETTINGS")?,
             threads: take(ebpf, "THREADS")?,
@@ -86,6 +93,15 @@ impl Maps {
 
     pub fn forget_count(&mut self, key: CountKey) {
         self.counts.remove(&Plain(key)).ok();
+    }
+
+    pub fn set_wait_window(&mut self, window: WaitWindow) {
+        self.wait_window.set(0, Plain(window), 0).ok();
+    }
+
+    /// What samples and the probes on context switches have taken from each CPU so far.
+    pub fn spent(&self) -> Vec<Spent> {
+        self.spent.get(&0, 0).map_or(Vec::new(), |cpus| cpus.iter().map(|spent| spent.0).collect())
     }
 
     /// The entries in use in each map.

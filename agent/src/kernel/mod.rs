@@ -4,8 +4,8 @@ mod btf;
 mod hazard;
 mod links;
 mod maps;
-
 mod record;
+mod switches;
 mod symbols;
 mod uprobes;
 
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
-use aya::programs::{Iter, KProbe, PerfEvent, Program, ProgramError, RawTracePoint};
+use aya::programs::{Iter, PerfEvent, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::thread::CapabilitySet;
@@ -26,8 +26,8 @@ pub use self::hazard::{check as check_hazards, version_numbers};
 pub use self::maps::Maps;
 use self::maps::Plain;
 pub use self::record::{Record, SampleRecord};
+use self::switches::SwitchProbes;
 pub use self::symbols::LinuxSymbols;
-
 pub use self::uprobes::{LinkKind, Site, Uprobes};
 use crate::Error;
 
@@ -37,6 +37,7 @@ const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// The loaded probes. Dropping this, or the death of the agent, removes them all.
 pub struct Probes {
     ebpf: Ebpf,
+    switches: SwitchProbes,
     pub maps: Maps,
     pub uprobes: Uprobes,
     /// Whether this kernel counts the time that threads wait for a CPU.
@@ -144,13 +145,14 @@ impl Probes {
         let records = maps::take(&mut ebpf, "RECORDS").map_err(|error| refused(&error))?;
         let maps = Maps::take(&mut ebpf).map_err(|error| refused(&error))?;
 
+        let has_run_delay = config.offsets.task_run_delay != 0;
         let mut probes =
-            Self { ebpf, maps, uprobes, has_run_delay: config.offsets.task_run_delay != 0 };
+            Self { ebpf, switches: SwitchProbes::default(), maps, uprobes, has_run_delay };
         // Exits first, so that no process is added that would not be removed.
         probes.trace("on_exit", "sched_process_exit")?;
         probes.trace("on_exec", "sched_process_exec")?;
         probes.trace("on_fork", "sched_process_fork")?;
-        probes.trace("on_switch", "sched_switch")?;
+        probes.follow_switches()?;
         program::<Iter>(&mut probes.ebpf, "list_threads")
             .and_then(|iterator| iterator.load("task", &kernel_types))
             .map_err(|error| Error::refused("load the thread iterator", &error))?;
@@ -180,23 +182,6 @@ impl Probes {
             })
         });
         attached.map_err(|error| Error::refused("sample the CPUs", &error))
-    }
-
-    /// Starts sampling waits as they end, and returns the name of the hook that does it.
-    pub fn sample_waits(&mut self) -> Result<String, Error> {
-        let tracepoint = "sched_exit_tp";
-        let Err(no_tracepoint) = self.trace("on_resume", tracepoint) else {
-            return Ok(tracepoint.to_owned());
-        };
-        // The compiler may have renamed it, as in `finish_task_switch.isra.0`.
-        let function = symbols::find_function("finish_task_switch").ok_or(no_tracepoint)?;
-        let attached = program::<KProbe>(&mut self.ebpf, "on_resume_kprobe").and_then(|probe| {
-            probe.load()?;
-            probe.attach(&function, 0)
-        });
-        attached
-            .map_err(|error| Error::refused(format!("place a kprobe on {function}"), &error))?;
-        Ok(function)
     }
 
     /// Lists the threads of the processes whose waits are timed.

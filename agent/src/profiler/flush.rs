@@ -142,7 +142,7 @@ impl Watcher {
         if let Some(nanos) = waited_for.filter(|_| self.options.records(ProfileType::OffCpu)) {
             let events = total(&waited.weights).observations;
             let coverage = Coverage {
-                observed_nanos: nanos,
+                observed_nanos: nanos.saturating_sub(waited.blind_nanos).max(1).min(nanos),
                 elapsed_nanos: nanos,
                 events,
                 variance: waited.variance,

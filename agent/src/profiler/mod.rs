@@ -10,6 +10,7 @@ mod lifecycle;
 mod options;
 mod samples;
 mod status;
+mod switches;
 
 use std::cell::Cell;
 use std::os::unix::process::CommandExt;
@@ -26,6 +27,7 @@ pub use self::dump::{ThreadDump, ThreadState, dump};
 use self::interval::Interval;
 pub use self::options::Options;
 pub use self::status::{ProcessStatus, Status, Totals, own_memory};
+use self::switches::Switches;
 use crate::Error;
 use crate::clock::{self, SECOND};
 use crate::cuda::NamePointers;
@@ -58,8 +60,7 @@ struct Watcher {
     name_pointers: NamePointers,
     /// The processes in the cgroup that is the scope, when it was last read.
     members: FxHashSet<u32>,
-    /// What samples waits, if this kernel has anything that can.
-    wait_hook: Option<String>,
+    switches: Switches,
     processes: FxHashMap<Image, Process>,
     /// The processes whose mappings are to be read again, and not before when.
     stale: FxHashMap<Image, u64>,
@@ -95,15 +96,14 @@ impl Profiler {
             launch_resolution: options.launch_stacks,
             links: options.links,
         })?;
-        let wait_hook =
-            match options.samples(ProfileType::OffCpu).then(|| probes.sample_waits()).transpose() {
-                Err(error) if options.types != [ProfileType::OffCpu].into() => {
-                    tracing::warn!("blocked time is not recorded: {error}");
-                    options.types.remove(&ProfileType::OffCpu);
-                    None
-                }
-                hook => hook?,
-            };
+        match options.samples(ProfileType::OffCpu).then(|| probes.sample_waits()) {
+            Some(Err(error)) if options.types == [ProfileType::OffCpu].into() => return Err(error),
+            Some(Err(error)) => {
+                tracing::warn!("blocked time is not recorded: {error}");
+                options.types.remove(&ProfileType::OffCpu);
+            }
+            _ => {}
+        }
         let budget = options.overhead_budget;
         let (costs, own_image) =
             if budget.is_unlimited() { Default::default() } else { calibrate(&mut probes) };
@@ -114,13 +114,14 @@ impl Profiler {
                 budget,
                 costs: costs.into(),
                 seed: options.window_seed.clone(),
+                other_costs: std::sync::Arc::default(),
             },
             governors: Vec::new(),
             name_pointers: NamePointers::default(),
             members: FxHashSet::default(),
             options,
             probes,
-            wait_hook,
+            switches: Switches::new(budget),
             processes: FxHashMap::default(),
             stale: FxHashMap::default(),
             ignored: own_image.into_iter().collect(),
@@ -163,8 +164,12 @@ impl Profiler {
     pub fn poll(&mut self, most: Duration) {
         let now = clock::now();
         let due = self.watcher.stale.values().copied().fold(now + READ_EVERY, u64::min);
+        let due = due.min(self.watcher.switches.due(now));
         self.records.wait(most.min(Duration::from_nanos(due.saturating_sub(now))));
         self.drain();
+        if !self.watcher.options.overhead_budget.is_unlimited() {
+            self.govern_switches();
+        }
         let now = clock::now();
         self.watcher.reread_stale(now);
         if now - self.watcher.last_rescan >= RESCAN_EVERY {

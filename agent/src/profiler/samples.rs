@@ -74,7 +74,7 @@ impl Watcher {
         let sample = record.sample;
         stack.push(Symbol::marker(Reason::of(&sample.moment.registers, &sample.python).marker()));
         if let Some(process) = self.processes.get_mut(&sample.header.image) {
-            process.waits.ended(sample, self.interval.table.insert(&stack));
+            process.waits.ended(sample, self.interval.table.insert(&stack), &self.switches.window);
         }
     }
 
@@ -116,13 +116,13 @@ impl Watcher {
 
     /// Credits the waits that are going on. One whose stack cannot be read is reported when it ends.
     pub(super) fn credit_ongoing_waits(&mut self) {
+        let (threads, window) = (self.list_threads(), self.switches.window);
+        if self.probes.wait_hook().is_none() || !self.switches.are_probed() {
+            return;
+        }
         let (mut known, mut unknown) = (Vec::new(), Vec::new());
-        for status in self.list_threads().into_iter().filter(|status| status.blocked_since != 0) {
-            let Some(process) =
-                self.processes.get(&status.image).filter(|_| self.wait_hook.is_some())
-            else {
-                continue;
-            };
+        for status in threads.into_iter().filter(|status| status.blocked_since != 0) {
+            let Some(process) = self.processes.get(&status.image) else { continue };
             let settings = &process.settings;
             let period = if status.tid == process.pid {
                 settings.main_wait_nanos
@@ -132,7 +132,7 @@ impl Watcher {
             match process.waits.parked(&status) {
                 Some(stack) => known.push((status, stack.clone())),
                 // A shorter one may yet end as a sample, which would count it twice.
-                None if status.moment.time.saturating_sub(status.blocked_since) >= period => {
+                None if window.weigh(status.blocked_since, status.moment.time) >= period => {
                     unknown.push(status);
                 }
                 None => {}
@@ -146,7 +146,7 @@ impl Watcher {
             let node = self.interval.table.insert(&stack);
             self.processes
                 .entry(status.image)
-                .and_modify(|process| process.waits.ongoing(&status, stack, node));
+                .and_modify(|process| process.waits.ongoing(&status, stack, node, &window));
         }
     }
 }

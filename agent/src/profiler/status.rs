@@ -15,7 +15,7 @@ pub struct Totals {
     pub launches: u64,
     /// How many of them have a kernel's name.
     pub named_launches: u64,
-    /// Time that CUDA and NCCL probes took from jobs; 0 with no budget, when it is not measured.
+    /// Time that all probes and samples took from the node; 0 with no budget, when it is not measured.
     pub probe_nanos: u64,
 }
 
@@ -121,7 +121,7 @@ impl Profiler {
 
     /// The tracepoint or kernel function at which waits are sampled, if they are.
     pub fn wait_hook(&self) -> Option<&str> {
-        self.watcher.wait_hook.as_deref()
+        self.watcher.probes.wait_hook()
     }
 
     /// The types that are being recorded.

@@ -10,7 +10,7 @@ use warpwatch_ebpf::state::Loss;
 use crate::capture::capture;
 use crate::lifecycle::address_space;
 use crate::maps::{SETTINGS, config, lose, ring_below, value};
-use crate::task;
+use crate::{spent, task};
 
 #[perf_event]
 #[allow(clippy::cast_possible_truncation, reason = "the buffer is 512 bytes")]
@@ -25,12 +25,16 @@ pub fn on_timer(context: PerfEventContext) -> u32 {
     }
     let weight = 1 + core::mem::take(&mut process.lost_samples);
     let sent = ring_below(7)
-        && capture(kind::CPU, pid, process, |sample| {
-            let room = (MAX_LINUX_FRAMES * size_of::<u64>()) as u32;
-            // SAFETY: the buffer has that much room. The helper writes nothing for user mode.
-            let bytes =
-                unsafe { bpf_get_stack(context.as_ptr(), (&raw mut sample.linux).cast(), room, 0) };
-            (sample.weight, sample.linux_frames) = (weight, u32::try_from(bytes).unwrap_or(0) / 8);
+        && spent::on_sample(|| {
+            capture(kind::CPU, pid, process, |sample| {
+                let room = (MAX_LINUX_FRAMES * size_of::<u64>()) as u32;
+                // SAFETY: the buffer has that much room. The helper writes nothing for user mode.
+                let bytes = unsafe {
+                    bpf_get_stack(context.as_ptr(), (&raw mut sample.linux).cast(), room, 0)
+                };
+                (sample.weight, sample.linux_frames) =
+                    (weight, u32::try_from(bytes).unwrap_or(0) / 8);
+            })
         });
     if !sent {
         process.lost_samples += weight;

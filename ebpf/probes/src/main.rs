@@ -25,6 +25,7 @@ mod cpu;
 mod handouts;
 mod lifecycle;
 mod maps;
+mod spent;
 mod task;
 mod wait;
 mod x86_64;

@@ -6,7 +6,8 @@ use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEU
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use warpwatch_ebpf::call::{Count, CountKey, Gates, Usage};
-use warpwatch_ebpf::state::{Config, Image, Loss, Process, Settings, Thread};
+use warpwatch_ebpf::sampling::WaitWindow;
+use warpwatch_ebpf::state::{Config, Image, Loss, Process, Settings, Spent, Thread};
 
 /// Written by the agent before loading. Read it through [`config!`], or the zeros get compiled in.
 #[unsafe(no_mangle)]
@@ -36,6 +37,10 @@ pub static COUNTS: HashMap<CountKey, Count> = HashMap::with_max_entries(65_536, 
 pub static GATES: HashMap<Image, Gates> = HashMap::with_max_entries(1024, 0);
 #[map]
 pub static USAGE: HashMap<Image, Usage> = HashMap::with_max_entries(1024, 0);
+#[map]
+pub static WAIT_WINDOW: Array<WaitWindow> = Array::with_max_entries(1, 0);
+#[map]
+pub static SPENT: PerCpuArray<Spent> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(8, 0);
 #[map]

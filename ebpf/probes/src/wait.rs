@@ -2,6 +2,8 @@
 //!
 //! A stack is taken when a wait ends, because only then is its length known, and the thread has not
 //! moved since it blocked. Waits that have not ended are found through [`list_threads`].
+//!
+//! On a node that switches too often for the budget, the agent attaches these probes only in windows.
 
 use aya_ebpf::bindings::{BPF_NOEXIST, seq_file, task_struct};
 use aya_ebpf::helpers::generated::bpf_seq_write;
@@ -9,12 +11,13 @@ use aya_ebpf::macros::{kprobe, raw_tracepoint};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use bytemuck::Zeroable;
 use warpwatch_ebpf::record::{Sample, ThreadStatus, kind};
-use warpwatch_ebpf::sampling::WaitSampler;
+use warpwatch_ebpf::sampling::{WaitSampler, WaitWindow};
 use warpwatch_ebpf::state::{Loss, Process, Settings, Thread};
 
 use crate::capture::capture;
 use crate::lifecycle::address_space;
-use crate::maps::{PROCESSES, SETTINGS, THREADS, config, lose, ring_below, value};
+use crate::maps::{PROCESSES, SETTINGS, THREADS, WAIT_WINDOW, config, lose, ring_below, value};
+use crate::spent;
 use crate::task::{self, Task, member};
 
 #[inline(always)]
@@ -37,7 +40,7 @@ fn start_timing(task: u64, now: u64) {
 
 #[raw_tracepoint(tracepoint = "sched_switch")]
 pub fn on_switch(context: RawTracePointContext) -> u32 {
-    leaving(context.arg::<u64>(0) & 1 != 0);
+    spent::on_switch(|| leaving(context.arg::<u64>(0) & 1 != 0));
     0
 }
 
@@ -59,15 +62,19 @@ fn leaving(preempted: bool) -> Option<()> {
 
 /// Linux 6.16 added this tracepoint, which runs in the thread that has just got a CPU.
 #[raw_tracepoint(tracepoint = "sched_exit_tp")]
-pub fn on_resume(_: RawTracePointContext) -> u32 {
-    resumed();
+pub fn on_resume(context: RawTracePointContext) -> u32 {
+    // It also runs where a thread kept its CPU, as one that spins on `sched_yield` does.
+    let is_switch = context.arg::<u64>(0) & 1 != 0;
+    if is_switch {
+        spent::on_switch(resumed);
+    }
     0
 }
 
 /// The same moment on older kernels: `finish_task_switch`.
 #[kprobe]
 pub fn on_resume_kprobe(_: ProbeContext) -> u32 {
-    resumed();
+    spent::on_switch(resumed);
     0
 }
 
@@ -80,9 +87,10 @@ fn resumed() -> Option<()> {
     let settings = wait_settings(process)?;
     let is_main = member::<u64>(task, config!(offsets.task_group_leader)) == task;
     let period = if is_main { settings.main_wait_nanos } else { settings.other_wait_nanos };
-    let weight = thread.waits.wait(task::now().saturating_sub(since), period)?;
+    let blocked_for = WAIT_WINDOW.get(0)?.weigh(since, task::now());
+    let weight = thread.waits.wait(blocked_for, period)?;
     let fill = |sample: &mut Sample| (sample.weight, sample.blocked_since) = (weight, since);
-    if !(ring_below(6) && capture(kind::WAIT, pid, process, fill)) {
+    if !(ring_below(6) && spent::on_sample(|| capture(kind::WAIT, pid, process, fill))) {
         lose(Loss::Sample);
     }
     Some(())
@@ -140,6 +148,11 @@ fn describe(thread: Task, status: &mut ThreadStatus) -> Option<()> {
             THREADS.remove(task).ok();
             start_timing(task, status.blocked_since);
         }
+    } else if WAIT_WINDOW.get(0)?.start == WaitWindow::OPENING.start
+        && let Some(thread) = value(THREADS.get_ptr_mut(task))
+    {
+        // A wait that was timed in the last window has ended unseen.
+        thread.blocked_since = 0;
     }
     Some(())
 }

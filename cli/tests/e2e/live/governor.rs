@@ -13,11 +13,16 @@ use super::agent::Agent;
 use super::launches::launch_code;
 use super::recorder::Recorder;
 use super::script;
+use super::stacks::Stacks;
 use crate::harness::{Server, eventually, private_folder, signal, succeeds, warpwatch};
 
-fn launcher(libcuda: &Path, arguments: [&str; 3]) -> Driven {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testbed/bench/launcher.c");
+fn start(program: &str, libcuda: &Path, arguments: &[&str]) -> Driven {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testbed/bench").join(program);
     Driven::start(Command::new(compile_c(&source, &["-ldl"])).arg(libcuda).args(arguments))
+}
+
+fn launcher(libcuda: &Path, arguments: [&str; 3]) -> Driven {
+    start("launcher.c", libcuda, &arguments)
 }
 
 /// The launcher's true count, and the API's profile of it under the default budget.
@@ -67,6 +72,22 @@ fn over_budget_counts_are_estimates_from_a_small_share_of_the_time() {
         // The last second may or may not have had its window, which is a twentieth of this short run.
         assert!(error.abs() < 0.12, "{kind}: {error}");
     }
+}
+
+#[test]
+fn a_job_that_switches_too_often_has_its_waits_timed_in_windows() {
+    require!(root);
+    let (server, folder) = (Server::start(), private_folder());
+    let mut job = start("switcher.c", &require!(Tool::Libcuda(595)), &["100000", "15"]);
+    let agent = Agent::start(&server.url, folder.path(), &["--pid", &job.pid().to_string()]);
+    job.run();
+    agent.stop();
+    let profile = server.get("/api/v1/profile", &[("type", "off_cpu")]).json();
+    let coverage = |name: &str| profile["coverage"][name].as_f64().unwrap();
+    assert!(coverage("ratio") < 0.4 && coverage("variance") > 0.0, "{}", profile["coverage"]);
+    // One of its two threads is blocked at any moment.
+    let blocked = Stacks::parse(&server.folded("off_cpu", "{}")).with(&["take_turns ("]).total();
+    assert!((13_000_000_000..17_000_000_000).contains(&blocked), "{blocked}");
 }
 
 #[test]
