@@ -1,15 +1,21 @@
 //! The `warpwatch` command: arguments and wiring only.
 
 mod agent;
+mod alerting;
 mod client;
+mod detect;
+mod diff;
 mod doctor;
 mod dump;
+mod llm;
+mod mcp;
 mod options;
 mod output;
 mod probing;
 mod query;
 mod record;
 mod recording;
+mod regressions;
 mod server;
 mod signals;
 mod table;
@@ -53,6 +59,16 @@ enum Command {
     Doctor(doctor::Args),
     /// Print a stored profile
     Query(query::Args),
+    /// Compare two stored profiles
+    Diff(diff::Args),
+    /// Replay regression detection over stored history, and notify nobody
+    Detect(detect::Args),
+    /// List regressions, or acknowledge, mute or resolve one
+    Regressions(regressions::Args),
+    /// Send a test message to each alert destination
+    TestAlert(alerting::TestArgs),
+    /// Serve the query tools to a coding assistant, over MCP on standard input and output
+    Mcp(mcp::Args),
     /// Stop or start recording on every node, or show which it is
     Recording(recording::Args),
     #[command(name = warpwatch_store::engine::SUBCOMMAND, hide = true)]
@@ -75,6 +91,11 @@ fn main() -> ExitCode {
             Command::Doctor(args) => doctor::run(&args),
             Command::Server(args) => block_on(server::run(args)),
             Command::Query(args) => query::run(&args),
+            Command::Diff(args) => diff::run(&args),
+            Command::Detect(args) => detect::run(&args),
+            Command::Regressions(args) => regressions::run(&args),
+            Command::TestAlert(args) => block_on(alerting::send_test(args)),
+            Command::Mcp(args) => block_on(mcp::run(args)),
             Command::Recording(args) => recording::run(&args),
             Command::GpuSelfTest => doctor::run_job(),
             Command::Nvml => Ok(warpwatch_agent::run_nvml_child()?),

@@ -14,7 +14,7 @@ use warpwatch_store::engine::Engine;
 use warpwatch_store::{DataFolder, Endpoint, Store, Token};
 
 use crate::output::{self, usage};
-use crate::signals;
+use crate::{llm, signals};
 
 /// How long requests in flight get to finish when the server stops.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
@@ -35,6 +35,8 @@ pub struct Args {
     /// The admin token [default: one made at the first start, and kept in the data folder]
     #[arg(long)]
     pub token: Option<String>,
+    #[command(flatten)]
+    pub llm: llm::Args,
 }
 
 /// The folder that was given, or this user's usual one.
@@ -97,6 +99,7 @@ pub async fn start(args: &Args) -> Result<Running> {
     let given = args.token.as_deref().map(str::parse::<Token>).transpose().map_err(usage)?;
     let endpoint =
         args.clickhouse_url.as_deref().map(str::parse::<Endpoint>).transpose().map_err(usage)?;
+    let model = args.llm.settings()?;
     let data_dir = || data_dir(args.data_dir.as_deref());
 
     // Whatever can fail quickly comes before the engine, which may need a download.
@@ -113,7 +116,7 @@ pub async fn start(args: &Args) -> Result<Running> {
 
     let shutdown = CancellationToken::new();
     let ingest = warpwatch_ingest::service(store.clone(), token.clone(), shutdown.clone()).await?;
-    let router = warpwatch_query_api::router(store, token.clone())
+    let router = llm::router(model, store, token.clone(), &shutdown)
         .route_service(&format!("{}{{method}}", warpwatch_ingest::PATH), ingest);
     let mut address = listener.local_addr()?;
     tracing::info!("listening on {address}");

@@ -53,6 +53,23 @@ pub struct Frame {
     pub build_id: String,
 }
 
+/// How the names begin of the CUDA calls that wait for the device.
+/// Any copy can wait, an asynchronous one too when its memory is pageable;
+/// and freeing memory waits for the whole device.
+const WAITING_CALLS: [&str; 11] = [
+    "cuCtxSynchronize",
+    "cuStreamSynchronize",
+    "cuEventSynchronize",
+    "cuMemcpy",
+    "cuMemFree_v2",
+    "cuMemFreeHost",
+    "cudaDeviceSynchronize",
+    "cudaStreamSynchronize",
+    "cudaEventSynchronize",
+    "cudaMemcpy",
+    "cudaFreeHost",
+];
+
 impl Frame {
     /// Frames may be missing here.
     pub const GAP: &str = "[gap]";
@@ -104,6 +121,13 @@ impl Frame {
     /// Imported text that is kept as it came.
     pub fn other(text: impl Into<String>) -> Self {
         Self::new(FrameKind::Other, text)
+    }
+
+    /// Whether it is a CUDA call in which a thread waits for the device.
+    pub fn is_waiting_call(&self) -> bool {
+        self.kind == FrameKind::Native
+            && (WAITING_CALLS.iter().any(|call| self.name.starts_with(call))
+                || self.name == "cudaFree")
     }
 
     /// Reads a frame's folded form. Any text is a frame, and displays again as it was given.

@@ -12,7 +12,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo, Timestamp};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A moment from 1970 to 2100, to the millisecond. It displays as RFC 3339.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -115,6 +115,12 @@ impl Time {
         self.0 * 1_000_000
     }
 
+    /// So many milliseconds later, or earlier if that is negative. It stops at the ends of time.
+    #[must_use]
+    pub fn plus_millis(self, millis: i64) -> Self {
+        Self::saturating(self.0.saturating_add(millis))
+    }
+
     /// Reads RFC 3339, Unix seconds or milliseconds, `now`, `now-15m` or `now+15m`.
     pub fn parse(text: &str, now: Self) -> Result<Self, TimeError> {
         let text = text.trim();
@@ -154,7 +160,19 @@ impl Serialize for Time {
     }
 }
 
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(deserializer)?, Self::now())
+            .map_err(serde::de::Error::custom)
+    }
+}
+
 impl Range {
+    /// The range between two times, whichever comes first.
+    pub fn between(a: Time, b: Time) -> Self {
+        Self { from: a.min(b), to: a.max(b) }
+    }
+
     /// The range between two times. It may be empty, but not reversed.
     pub fn new(from: Time, to: Time) -> Result<Self, TimeError> {
         if from > to { Err(TimeError::Reversed { from, to }) } else { Ok(Self { from, to }) }

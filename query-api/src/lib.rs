@@ -5,6 +5,8 @@
 
 mod agents;
 mod buckets;
+mod detect;
+mod diff;
 mod gpu_metrics;
 mod guard;
 mod health;
@@ -16,6 +18,7 @@ mod params;
 mod problem;
 mod profile;
 mod recording;
+mod regressions;
 mod series;
 mod ui;
 
@@ -54,6 +57,9 @@ pub fn router(store: Store, token: Token) -> Router {
         .route("/v1/agents", get(agents::agents))
         .route("/v1/agents/{id}/ping", post(agents::ping))
         .route("/v1/recording", get(recording::recording).put(recording::set_recording))
+        .merge(detect::routes())
+        .merge(diff::routes())
+        .merge(regressions::routes())
         .method_not_allowed_fallback(wrong_method)
         .fallback(async || Problem::no_route())
         .layer(from_fn_with_state(token, guard::require_token));

@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 use crate::problem::{self, Problem};
-use crate::{agents, gpu_metrics, health, ingest, labels, profile, recording, series};
+use crate::{
+    agents, detect, diff, gpu_metrics, health, ingest, labels, profile, recording, regressions,
+    series,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -32,7 +35,10 @@ struct Routes;
 /// This description.
 #[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = OK, description = "OpenAPI 3.1.", body = Object)))]
 pub(crate) async fn description() -> Json<Value> {
-    let mut document = json!(Routes::openapi());
+    let groups =
+        [detect::Routes::openapi(), diff::Routes::openapi(), regressions::Routes::openapi()];
+    let mut document =
+        json!(groups.into_iter().fold(Routes::openapi(), utoipa::openapi::OpenApi::merge_from));
     document["components"]["securitySchemes"] =
         json!({"token": {"type": "http", "scheme": "bearer"}});
     let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());

@@ -9,7 +9,12 @@ use clickhouse::Client;
 use crate::StoreError;
 
 /// Entry `i` makes version `i + 1`.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_first_schema.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_first_schema.sql"),
+    include_str!("../migrations/0002_history.sql"),
+    include_str!("../migrations/0003_regressions.sql"),
+    include_str!("../migrations/0004_explanations.sql"),
+];
 
 /// ClickHouse syncs nothing by default. Merged parts need it too, since their sources are deleted.
 const DURABLE: &str = "fsync_after_insert = 1, fsync_part_directory = 1, \

@@ -30,6 +30,8 @@ pub enum Tool {
     PySpy,
     /// The `chromium` program.
     Chromium,
+    /// Prometheus's Alertmanager.
+    Alertmanager,
     /// The `bpftrace` program.
     Bpftrace,
     /// The folder of traces from real accelerators that `WARPWATCH_CORPUS` names.
@@ -72,6 +74,7 @@ impl Tool {
             Self::NvmlHeader => "nvml-headers",
             Self::PySpy => "py-spy",
             Self::Chromium => "chromium",
+            Self::Alertmanager => "alertmanager",
             Self::Bpftrace => "bpftrace",
             Self::Corpus => return None,
         };

@@ -19,4 +19,4 @@ pub use inspect::{ProbeSite, probe_sites};
 pub use kernels::Sources;
 pub use name_pointer::NamePointers;
 pub use targets::targets;
-pub use waiting::{is_waiting_call, waiting_call};
+pub use waiting::waiting_call;

@@ -6,7 +6,6 @@
 use warpwatch_profile::{Frame, FrameKind};
 
 use super::Reason;
-use crate::cuda::is_waiting_call;
 
 /// Native functions in which a pool's workers wait, by how their names begin.
 const NATIVE_POOLS: [&str; 6] = [
@@ -66,7 +65,7 @@ fn is_named(frame: &Frame, name: &str) -> bool {
 pub fn is_idle(stack: &[&Frame], waiter: Waiter) -> bool {
     let reason =
         stack.last().and_then(|leaf| Reason::from_marker(&leaf.name)).unwrap_or(Reason::Other);
-    if reason == Reason::Gil || stack.iter().any(|frame| is_waiting_call(frame)) {
+    if reason == Reason::Gil || stack.iter().any(|frame| frame.is_waiting_call()) {
         return false;
     }
     let could_be_for_work = matches!(reason, Reason::Lock | Reason::Poll);

@@ -1,9 +1,14 @@
 //! Tests through the real binary and real ClickHouse. They share one program, since linking is slow.
 
 mod agents;
+mod alerting;
 mod api;
 mod commands;
 mod database;
+mod detection;
+mod diagnoses;
+mod diff;
+mod explanations;
 mod figures;
 mod harness;
 mod lifecycle;

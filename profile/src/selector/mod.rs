@@ -116,6 +116,23 @@ impl Selector {
         &self.0
     }
 
+    /// This selector, narrowed to the series in which a label has a value.
+    #[must_use]
+    pub fn with(&self, name: &str, value: &str) -> Self {
+        self.and(name, Operator::Equal, value)
+    }
+
+    /// This selector, less the series in which a label has a value.
+    #[must_use]
+    pub fn without(&self, name: &str, value: &str) -> Self {
+        self.and(name, Operator::NotEqual, value)
+    }
+
+    fn and(&self, name: &str, operator: Operator, value: &str) -> Self {
+        let matcher = Matcher { name: name.into(), operator, value: value.into(), regex: None };
+        Self(self.0.iter().cloned().chain([matcher]).collect())
+    }
+
     /// Whether the labels meet every condition.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|matcher| matcher.matches(labels))

@@ -1,8 +1,10 @@
 //! Queries over a selector and a range. Each reads with `FINAL`, which drops a retry's rows.
 
+pub(crate) mod history;
 mod labels;
 mod metrics;
 mod profile;
+pub(crate) mod runs;
 mod series;
 
 use std::fmt::Write;

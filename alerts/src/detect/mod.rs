@@ -1,0 +1,1 @@
+//! Finds changes in what functions and kernels cost, and names their cause.

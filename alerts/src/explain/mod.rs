@@ -1,0 +1,1 @@
+//! Has a language model explain a regression, and checks what it says.

@@ -1,0 +1,1 @@
+//! Delivers news of regressions.

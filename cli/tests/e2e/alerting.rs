@@ -1,0 +1,1 @@
+//! Regressions, from their detection to their destinations.

@@ -1,0 +1,1 @@
+//! Faults that need no baseline, and threshold rules.

@@ -1,0 +1,1 @@
+//! Stacks' costs over time.
