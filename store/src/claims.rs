@@ -62,7 +62,7 @@ impl Store {
         Ok(Some(ImportClaim::new(std::array::from_fn(|at| hash[at]), start)))
     }
 
-    async fn claim(&self, key: &str, proposed: &str) -> Result<String, StoreError> {
+    pub(crate) async fn claim(&self, key: &str, proposed: &str) -> Result<String, StoreError> {
         let first = || {
             let sql = "SELECT value FROM claims WHERE key = {key:String} ORDER BY written LIMIT 1";
             self.query(sql).param("key", key).fetch_optional::<String>()

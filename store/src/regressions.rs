@@ -1,1 +1,0 @@
-//! Regressions and their states.
