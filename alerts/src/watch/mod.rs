@@ -1,1 +1,5 @@
-//! Reviews every service on a schedule, and keeps the state of its regressions.
+//! Reviews every service on a schedule, and keeps each regression's state.
+
+mod item;
+
+pub use item::{Action, Item, State};
