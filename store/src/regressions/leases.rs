@@ -26,7 +26,7 @@ struct Latest {
 }
 
 #[derive(Row, Serialize)]
-struct Term {
+struct LeaseRow {
     name: String,
     term: u64,
     holder: String,
@@ -86,13 +86,13 @@ impl Store {
         // A crash can leave a token used and its row lost, so an overdue lease has a new token each minute.
         let overdue = (after.clock - after.expires).max(0) / 60_000;
         let token = format!("{name}/{}/{}/{overdue}", after.number, after.expires);
-        let row = Term {
+        let row = LeaseRow {
             name: name.into(),
             term: after.number + 1,
             holder: holder.into(),
             lifetime_ms: lifetime.min(LONGEST).as_millis().try_into().unwrap_or(u32::MAX),
         };
-        let insert = self.client().insert::<Term>("leases").await?;
+        let insert = self.client().insert::<LeaseRow>("leases").await?;
         let mut insert = insert.with_setting("insert_deduplication_token", token);
         insert.write(&row).await?;
         Ok(insert.end().await?)
