@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ureq::http::Uri;
+use ureq::http::{Method, Uri};
 use warpwatch_store::{DataFolder, Token};
 
 use crate::output::usage;
@@ -50,16 +50,22 @@ impl Args {
 
     /// The body of a successful reply to `GET /api/v1/ROUTE`.
     pub fn get(&self, route: &str, parameters: &[(&str, &str)]) -> Result<Vec<u8>> {
-        self.call(route, parameters, None)
+        self.call(&Method::GET, route, parameters, None)
     }
 
     /// The same for `PUT`.
     pub fn put(&self, route: &str, json: &serde_json::Value) -> Result<Vec<u8>> {
-        self.call(route, &[], Some(json))
+        self.call(&Method::PUT, route, &[], Some(json))
+    }
+
+    /// The same for `POST`, with no body.
+    pub fn post(&self, route: &str) -> Result<Vec<u8>> {
+        self.call(&Method::POST, route, &[], None)
     }
 
     fn call(
         &self,
+        method: &Method,
         route: &str,
         parameters: &[(&str, &str)],
         to_put: Option<&serde_json::Value>,
@@ -73,9 +79,10 @@ impl Args {
             .timeout_connect(Some(Duration::from_secs(10)))
             .timeout_global(Some(Duration::from_mins(5)));
         let (http, url) = (config.build().new_agent(), format!("{server}/api/v1/{route}"));
-        let request = match to_put {
-            Some(_) => http.put(url).content_type("application/json"),
-            None => http.get(url).force_send_body(),
+        let request = match *method {
+            Method::PUT => http.put(url).content_type("application/json"),
+            Method::POST => http.post(url),
+            _ => http.get(url).force_send_body(),
         };
         let mut request = request.query_pairs(parameters.iter().copied());
         if let Some(token) = self.token()? {

@@ -13,6 +13,9 @@ use toml::{Table, Value};
 
 use crate::output::usage;
 
+/// Subcommands that stand in for a server, and so take the keys that they share from its table.
+const HEIRS: [(&str, &str); 2] = [("test-alert", "up"), ("test-alert", "server")];
+
 /// Reads the command line. It prints help or the version, and exits, when asked to.
 pub fn parse<T: Parser>() -> Result<T> {
     let mut command = with_variables(T::command());
@@ -80,6 +83,15 @@ fn with_table(mut command: Command, table: &Table) -> Result<Command> {
             bail!("unknown key {key:?}; use one of {}", known.join(", "));
         }
         command = with_default(command, &long, &texts(key, value)?)?;
+    }
+    for (heir, source) in HEIRS {
+        if let (Some(heir), Some(Value::Table(section))) =
+            (command.find_subcommand_mut(heir), table.get(source))
+        {
+            for (key, value) in section {
+                *heir = with_default(heir.clone(), &key.replace('_', "-"), &texts(key, value)?)?;
+            }
+        }
     }
     for (name, section) in sections {
         if let (Some(subcommand), Some(section)) =

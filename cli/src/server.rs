@@ -8,13 +8,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use warpwatch_store::engine::Engine;
 use warpwatch_store::{DataFolder, Endpoint, Store, Token};
 
 use crate::output::{self, usage};
-use crate::{llm, signals};
+use crate::{alerting, llm, signals};
+
+/// Where a server listens unless it is told otherwise.
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:7410";
 
 /// How long requests in flight get to finish when the server stops.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
@@ -24,7 +28,7 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 #[group(id = "server-options")]
 pub struct Args {
     /// The address to serve on; port 0 picks a free one
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7410")]
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN)]
     pub listen: String,
     /// Where to keep data [default: /var/lib/warpwatch for root, else ~/.local/share/warpwatch]
     #[arg(long, value_name = "DIR")]
@@ -35,6 +39,8 @@ pub struct Args {
     /// The admin token [default: one made at the first start, and kept in the data folder]
     #[arg(long)]
     pub token: Option<String>,
+    #[command(flatten)]
+    pub alerting: alerting::Args,
     #[command(flatten)]
     pub llm: llm::Args,
 }
@@ -62,6 +68,7 @@ pub struct Running {
     token_was_given: bool,
     shutdown: CancellationToken,
     serving: JoinHandle<io::Result<()>>,
+    alerting: JoinSet<()>,
     engine: Option<Engine>,
 }
 
@@ -81,12 +88,15 @@ impl Running {
         format!("{}/?token={token}", self.url())
     }
 
-    /// Finishes the requests in flight, then stops the embedded engine.
-    pub async fn stop(self) {
+    /// Finishes the requests in flight and releases its leases, then stops the embedded engine.
+    pub async fn stop(mut self) {
         self.shutdown.cancel();
-        if tokio::time::timeout(DRAIN_LIMIT, self.serving).await.is_err() {
+        let deadline = Instant::now() + DRAIN_LIMIT;
+        if timeout_at(deadline, self.serving).await.is_err() {
             tracing::warn!("some requests did not finish in time, and were cut off");
         }
+        while let Ok(Some(_)) = timeout_at(deadline, self.alerting.join_next()).await {}
+        drop(self.alerting);
         if let Some(engine) = self.engine {
             engine.stop().await;
         }
@@ -99,6 +109,7 @@ pub async fn start(args: &Args) -> Result<Running> {
     let given = args.token.as_deref().map(str::parse::<Token>).transpose().map_err(usage)?;
     let endpoint =
         args.clickhouse_url.as_deref().map(str::parse::<Endpoint>).transpose().map_err(usage)?;
+    let alerting = args.alerting.settings()?;
     let model = args.llm.settings()?;
     let data_dir = || data_dir(args.data_dir.as_deref());
 
@@ -116,7 +127,7 @@ pub async fn start(args: &Args) -> Result<Running> {
 
     let shutdown = CancellationToken::new();
     let ingest = warpwatch_ingest::service(store.clone(), token.clone(), shutdown.clone()).await?;
-    let router = llm::router(model, store, token.clone(), &shutdown)
+    let router = llm::router(model, store.clone(), token.clone(), &shutdown)
         .route_service(&format!("{}{{method}}", warpwatch_ingest::PATH), ingest);
     let mut address = listener.local_addr()?;
     tracing::info!("listening on {address}");
@@ -127,11 +138,13 @@ pub async fn start(args: &Args) -> Result<Running> {
             Ipv6Addr::LOCALHOST.into()
         });
     }
+    let alerting = alerting.start(&store, &format!("http://{address}"), &shutdown)?;
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let serving =
         axum::serve(listener, router).with_graceful_shutdown(shutdown.clone().cancelled_owned());
     let serving = tokio::spawn(serving.into_future());
-    Ok(Running { address, token, token_was_given: given.is_some(), shutdown, serving, engine })
+    let token_was_given = given.is_some();
+    Ok(Running { address, token, token_was_given, shutdown, serving, alerting, engine })
 }
 
 enum Database {
