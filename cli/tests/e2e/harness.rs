@@ -25,6 +25,8 @@ pub fn warpwatch(arguments: &[&str]) -> Command {
         }
     }
     command.args(arguments).env("WARPWATCH_TOKEN", TOKEN).stdin(Stdio::null());
+    // Tests reach only what they have started, whatever proxy the user has.
+    command.env("NO_PROXY", "127.0.0.1");
     command
 }
 
@@ -140,8 +142,13 @@ pub struct Server {
 impl Server {
     /// A server with an embedded database in a folder of its own.
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// The same, with more arguments.
+    pub fn start_with(arguments: &[&str]) -> Self {
         let folder = private_folder();
-        let mut server = Self::spawn(&mut server_in(folder.path()));
+        let mut server = Self::spawn(server_in(folder.path()).args(arguments));
         server.folder = Some(folder);
         server
     }
