@@ -88,17 +88,26 @@ impl Flame {
     ///
     /// The smallest subtrees are folded into a child named [`Self::OTHER`], so no total changes.
     pub fn new(profile: &Profile, max_nodes: usize) -> Self {
+        Self::with_places(profile, max_nodes).0
+    }
+
+    /// Also gives, for each of the profile's stacks, the position of the node that holds its value.
+    pub(crate) fn with_places(profile: &Profile, max_nodes: usize) -> (Self, Vec<Option<usize>>) {
         let markers = [Self::NO_STACK, Self::OTHER].map(Frame::marker);
         let frames: Vec<_> = profile.stacks.frames().chain(&markers).collect();
         let mut branches = weigh(profile, frames.len() - 2);
+        let first_other = branches.len();
         let mut children = cut(&mut branches, max_nodes, frames.len() - 1);
 
         let texts: Vec<_> = frames.iter().map(ToString::to_string).collect();
         let (mut nodes, mut used) = (FlameNodes::default(), IndexSet::new());
         let (mut pending, mut position) = (vec![(0, -1)], -1);
+        let (mut places, mut others) = (vec![None; first_other], vec![None; first_other]);
         while let Some((at, parent)) = pending.pop() {
             if at > 0 {
                 position += 1;
+                let place = places.get_mut(at).unwrap_or(&mut others[branches[at].parent]);
+                *place = Some(nodes.parent.len());
                 nodes.parent.push(parent);
                 nodes.frame.push(used.insert_full(branches[at].frame).0);
                 nodes.own.push(branches[at].own);
@@ -108,18 +117,25 @@ impl Flame {
             children[at].sort_by_key(|child| Reverse(&texts[branches[*child].frame]));
             pending.extend(children[at].iter().map(|child| (*child, position)));
         }
+        for at in 1..first_other {
+            if places[at].is_none() {
+                others[at] = others[branches[at].parent];
+                places[at] = others[at];
+            }
+        }
         let describe = |at: usize| {
             let Frame { kind, name, file, line, .. } = frames[at].clone();
             FlameFrame { kind, name, file, line, text: texts[at].clone() }
         };
-        Self {
+        let flame = Self {
             profile_type: profile.profile_type,
             unit: profile.profile_type.unit(),
             total: branches[0].total.value,
             observations: branches[0].total.observations,
             frames: used.into_iter().map(describe).collect(),
             nodes,
-        }
+        };
+        (flame, places)
     }
 }
 

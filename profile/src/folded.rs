@@ -115,19 +115,30 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, FoldedError> {
 
 /// Writes each stack that has a value, sorted by its text.
 pub fn write(profile: &Profile) -> String {
-    let names: Vec<_> = profile.stacks.frames().map(Frame::to_string).collect();
+    write_columns(&profile.stacks, [&profile.weights])
+}
+
+/// The same with a value from each of several sets of weights.
+pub(crate) fn write_columns<const N: usize>(
+    stacks: &Stacks,
+    columns: [&BTreeMap<Node, Weight>; N],
+) -> String {
+    let names: Vec<_> = stacks.frames().map(Frame::to_string).collect();
     // Frames of two builds can differ and still read the same.
-    let mut lines = BTreeMap::<String, Weight>::new();
-    for (&node, &weight) in profile.weights.iter().filter(|(_, weight)| weight.value > 0) {
-        let mut stack: Vec<_> =
-            profile.stacks.ancestry(node).map(|frame| names[frame.index()].as_str()).collect();
-        stack.reverse();
-        *lines.entry(stack.join(";")).or_default() += weight;
+    let mut lines = BTreeMap::new();
+    for (column, weights) in columns.into_iter().enumerate() {
+        for (&node, &weight) in weights.iter().filter(|(_, weight)| weight.value > 0) {
+            let mut stack: Vec<_> =
+                stacks.ancestry(node).map(|frame| names[frame.index()].as_str()).collect();
+            stack.reverse();
+            lines.entry(stack.join(";")).or_insert([Weight::default(); N])[column] += weight;
+        }
     }
-    lines.into_iter().fold(String::new(), |mut text, (stack, weight)| {
+    lines.into_iter().fold(String::new(), |mut text, (stack, weights)| {
         // A first frame that begins like a comment is kept from reading as one.
         let indent = if stack == "#" || stack.starts_with("# ") { " " } else { "" };
-        let _ = writeln!(text, "{indent}{stack} {}", weight.value);
+        let values = weights.map(|weight| weight.value.to_string()).join(" ");
+        let _ = writeln!(text, "{indent}{stack} {values}");
         text
     })
 }

@@ -5,7 +5,7 @@
 //! - [`FrameId`], [`StackId`] and [`SeriesId`] are the content hashes under which it is stored.
 //! - [`Batch`] is what an agent ships, and [`wire`] the protocol that carries it.
 //! - [`folded`] and [`pprof`] are file formats, which [`import`] tells apart.
-//! - [`flame`] is the tree that the UI draws.
+//! - [`flame`] is the tree that the UI draws, [`top`] a table of functions, and [`diff`] a comparison.
 //!
 //! ```
 //! use warpwatch_profile::{Frame, Profile, ProfileType, Weight};
@@ -17,6 +17,7 @@
 //! ```
 
 mod batch;
+pub mod diff;
 pub mod flame;
 pub mod folded;
 mod frame;
@@ -29,6 +30,7 @@ mod profile_type;
 mod selector;
 mod stacks;
 pub mod time;
+pub mod top;
 pub mod wire;
 
 pub use batch::{Batch, BatchError, Samples, Series};

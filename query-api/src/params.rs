@@ -1,5 +1,6 @@
 //! Query parameters. One that is misspelt is refused, since ignoring it would give a wrong answer.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -10,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use utoipa::IntoParams;
 use warpwatch_profile::time::{Range, Time};
-use warpwatch_profile::{Labels, ProfileType};
+use warpwatch_profile::{Labels, ProfileType, Selector};
 use warpwatch_store::Scope;
 
 use crate::problem::Problem;
@@ -73,6 +74,13 @@ pub(crate) fn parse<T: FromStr<Err: Display>>(
     parse_with(name, text, str::parse)
 }
 
+/// A whole number of 1 or more.
+pub(crate) fn count(name: &str, text: Option<&str>) -> Result<Option<usize>, Problem> {
+    parse_with(name, text, |text| {
+        text.parse().ok().filter(|count| *count > 0).ok_or("use a whole number of 1 or more")
+    })
+}
+
 pub(crate) fn label_name(name: &str, text: Option<&str>) -> Result<Option<String>, Problem> {
     parse_with(name, text, |text| Labels::check_name(text).map(|()| text.to_owned()))
 }
@@ -115,7 +123,7 @@ impl ScopeParams {
     }
 
     pub(crate) fn scope(&self) -> Result<Scope, Problem> {
-        scope([&self.query, &self.from, &self.to])
+        scope([&self.query, &self.from, &self.to], Time::now())
     }
 }
 
@@ -133,12 +141,70 @@ pub(crate) struct UntypedScopeParams {
 
 impl UntypedScopeParams {
     pub(crate) fn scope(&self) -> Result<Scope, Problem> {
-        scope([&self.query, &self.from, &self.to])
+        scope([&self.query, &self.from, &self.to], Time::now())
     }
 }
 
-fn scope(given: [&Option<String>; 3]) -> Result<Scope, Problem> {
-    let ([query, from, to], now) = (given.map(Option::as_deref), Time::now());
+/// The two sides of a comparison.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct SidesParams {
+    /// The profile type. The default is `cpu`.
+    #[param(value_type = Option<ProfileType>)]
+    r#type: Option<String>,
+    /// The current side's selector. The default selects everything.
+    query: Option<String>,
+    /// Its start, which is included. The default is `now-1h`.
+    from: Option<String>,
+    /// Its end, which is excluded. The default is `now`.
+    to: Option<String>,
+    /// The baseline's selector. The default is `query`.
+    baseline_query: Option<String>,
+    /// The baseline's start. With neither end, the baseline has the same range if its selector
+    /// differs, and otherwise the range just before. With one end, it is as long as the current side.
+    baseline_from: Option<String>,
+    /// The baseline's end.
+    baseline_to: Option<String>,
+}
+
+impl SidesParams {
+    pub(crate) fn profile_type(&self) -> Result<ProfileType, Problem> {
+        Ok(parse("type", self.r#type.as_deref())?.unwrap_or(ProfileType::Cpu))
+    }
+
+    /// The baseline, and then the current side.
+    pub(crate) fn scopes(&self) -> Result<[Scope; 2], Problem> {
+        let now = Time::now();
+        let current = scope([&self.query, &self.from, &self.to], now)?;
+        let selector = parse("baseline_query", self.baseline_query.as_deref())?
+            .unwrap_or_else(|| current.selector.clone());
+        let time = |name, text| parse_with(name, text, |text| Time::parse(text, now));
+        let (start, end) = (current.range.from(), current.range.to());
+        let length = end.unix_millis() - start.unix_millis();
+        let (from, to) = match (
+            time("baseline_from", self.baseline_from.as_deref())?,
+            time("baseline_to", self.baseline_to.as_deref())?,
+        ) {
+            (Some(from), Some(to)) => (from, to),
+            (Some(from), None) => (from, from.plus_millis(length)),
+            (None, Some(to)) => (to.plus_millis(-length), to),
+            (None, None) if conditions(&selector) != conditions(&current.selector) => (start, end),
+            (None, None) => (start.plus_millis(-length), start),
+        };
+        let range = Range::new(from, to)
+            .map_err(|error| Problem::bad_request(format!("the baseline: {error}")))?;
+        Ok([Scope { selector, range }, current])
+    }
+}
+
+/// What a selector asks, in whatever order it was written.
+fn conditions(selector: &Selector) -> BTreeSet<[&str; 3]> {
+    let matchers = selector.matchers().iter();
+    matchers.map(|one| [one.name(), one.operator().symbol(), one.operand()]).collect()
+}
+
+fn scope(given: [&Option<String>; 3], now: Time) -> Result<Scope, Problem> {
+    let [query, from, to] = given.map(Option::as_deref);
     let time = |name, text| parse_with(name, text, |text| Time::parse(text, now));
     let from = time("from", from)?.unwrap_or(Time::saturating(now.unix_millis() - 3_600_000));
     let to = time("to", to)?.unwrap_or(now);

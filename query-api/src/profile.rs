@@ -8,16 +8,17 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use warpwatch_profile::flame::{Flame, FlameFrame, FlameNodes};
 use warpwatch_profile::time::{Range, Time};
-use warpwatch_profile::{ProfileType, Unit, Weight, folded, pprof, wire};
+use warpwatch_profile::{Profile, ProfileType, Unit, Weight, folded, pprof, wire};
+use warpwatch_store::{Scope, StoreError};
 
 use crate::Api;
 use crate::interval::Estimate;
-use crate::params::{Params, ScopeParams, parse_with};
+use crate::params::{Params, ScopeParams, count};
 use crate::problem::Problem;
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum Format {
+pub(crate) enum Format {
     #[default]
     Json,
     Folded,
@@ -141,26 +142,34 @@ pub(crate) async fn profile(
     Params(scope, params): Params<ScopeParams, ProfileParams>,
 ) -> Result<Response, Problem> {
     let (profile_type, scope) = (scope.profile_type()?, scope.scope()?);
-    let max_nodes = parse_with("max_nodes", params.max_nodes.as_deref(), |text| {
-        text.parse().ok().filter(|count| *count > 0).ok_or("use a whole number of 1 or more")
-    })?;
+    let max_nodes = count("max_nodes", params.max_nodes.as_deref())?;
     let _turn = api.turns.acquire().await;
-    let (profile, coverage) = tokio::try_join!(
-        api.store.profile(profile_type, &scope),
-        api.store.coverage(profile_type, &scope)
-    )?;
+    let (profile, coverage) = load(&api, profile_type, &scope).await?;
     let reply = tokio::task::spawn_blocking(move || match params.format.unwrap_or_default() {
         Format::Json => {
             let flame = Flame::new(&profile, max_nodes.unwrap_or(Flame::DEFAULT_MAX_NODES));
             Json(ProfileReply::new(flame, scope.range, coverage)).into_response()
         }
         Format::Folded => folded::write(&profile).into_response(),
-        Format::Pprof => {
-            let name = format!("attachment; filename=\"{profile_type}.pb.gz\"");
-            let headers =
-                [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, &name)];
-            (headers, pprof::write(&profile, Some(scope.range))).into_response()
-        }
+        Format::Pprof => pprof_file(profile_type.name(), pprof::write(&profile, Some(scope.range))),
     });
     Ok(reply.await?)
+}
+
+/// A profile, and what it rests on.
+pub(crate) async fn load(
+    api: &Api,
+    profile_type: ProfileType,
+    scope: &Scope,
+) -> Result<(Profile, Option<wire::Coverage>), StoreError> {
+    tokio::try_join!(
+        api.store.profile(profile_type, scope),
+        api.store.coverage(profile_type, scope)
+    )
+}
+
+pub(crate) fn pprof_file(name: &str, bytes: Vec<u8>) -> Response {
+    let name = format!("attachment; filename=\"{name}.pb.gz\"");
+    ([(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, &name)], bytes)
+        .into_response()
 }

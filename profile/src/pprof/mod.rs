@@ -12,6 +12,7 @@ mod schema {
 
 pub use read::{PprofError, read};
 pub use write::write;
+pub(crate) use write::write_diff;
 
 const PYTHON_MAPPING: &str = "[python]";
 const GPU_MAPPING: &str = "[gpu]";
@@ -89,6 +90,20 @@ mod tests {
         file.samples[0].values[1] = -5;
         let error = read(&file.encode_to_vec(), ProfileType::Cpu, None).unwrap_err();
         assert!(matches!(error, PprofError::Negative), "{error}");
+    }
+
+    #[test]
+    fn a_baseline_is_written_negative_and_labelled() {
+        let profile = example(ProfileType::Cpu);
+        let baseline = profile.weights.iter().take(1).map(|(node, weight)| (*node, *weight));
+        let written = write_diff(&profile, &baseline.collect(), None);
+        let file = schema::Profile::decode(&*import::inflate(&written).unwrap()).unwrap();
+        let text = |at: u64| file.strings[usize::try_from(at).unwrap()].as_slice();
+        let (baseline, current) = file.samples.split_last().unwrap();
+        assert_eq!(baseline.values, [-1, -1]);
+        assert_eq!(text(baseline.labels[0].key), b"pprof::base");
+        assert_eq!(text(baseline.labels[0].text), b"true");
+        assert!(current.iter().all(|sample| sample.labels.is_empty() && sample.values[1] > 0));
     }
 
     #[test]

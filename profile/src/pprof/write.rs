@@ -1,5 +1,6 @@
 //! A profile as a pprof file.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use flate2::Compression;
@@ -9,17 +10,29 @@ use prost::Message;
 
 use super::{GPU_MAPPING, LINUX_MAPPING, PYTHON_MAPPING, SAMPLES, schema};
 use crate::time::Range;
-use crate::{FrameKind, Profile, Unit};
+use crate::{FrameKind, Node, Profile, Unit, Weight};
 
 /// Writes gzipped pprof with two sample types: the observations, then the values.
-#[expect(clippy::missing_panics_doc, reason = "writing to memory cannot fail")]
 pub fn write(profile: &Profile, range: Option<Range>) -> Vec<u8> {
+    write_diff(profile, &BTreeMap::new(), range)
+}
+
+/// The same, less a baseline on the profile's own stacks.
+pub(crate) fn write_diff(
+    profile: &Profile,
+    baseline: &BTreeMap<Node, Weight>,
+    range: Option<Range>,
+) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    let written = encoder.write_all(&build(profile, range).encode_to_vec());
+    let written = encoder.write_all(&build(profile, baseline, range).encode_to_vec());
     written.and_then(|()| encoder.finish()).expect("a Vec accepts every write")
 }
 
-fn build(profile: &Profile, range: Option<Range>) -> schema::Profile {
+fn build(
+    profile: &Profile,
+    baseline: &BTreeMap<Node, Weight>,
+    range: Option<Range>,
+) -> schema::Profile {
     let mut file = schema::Profile::default();
     let mut strings = IndexSet::from([""]);
     let mut text = |text| strings.insert_full(text).0 as u64;
@@ -66,18 +79,20 @@ fn build(profile: &Profile, range: Option<Range>) -> schema::Profile {
         system_name: 0,
         file,
     }));
-    file.samples.extend(profile.weights.iter().map(|(node, weight)| {
-        schema::Sample {
-            location_ids: profile
-                .stacks
-                .ancestry(*node)
-                .map(|frame| frame.index() as u64 + 1)
-                .collect(),
-            values: [weight.observations, weight.value]
-                .map(|value| value.try_into().unwrap_or(i64::MAX))
-                .into(),
-        }
-    }));
+    let sample = |node: Node, weight: Weight, sign: i64, labels| schema::Sample {
+        location_ids: profile.stacks.ancestry(node).map(|frame| frame.index() as u64 + 1).collect(),
+        values: [weight.observations, weight.value]
+            .map(|value| sign * value.try_into().unwrap_or(i64::MAX))
+            .into(),
+        labels,
+    };
+    file.samples
+        .extend(profile.weights.iter().map(|(node, weight)| sample(*node, *weight, 1, vec![])));
+    for (node, weight) in baseline {
+        // pprof gives percentages of the samples that have this label.
+        let label = schema::Label { key: text("pprof::base"), text: text("true") };
+        file.samples.push(sample(*node, *weight, -1, vec![label]));
+    }
     file.strings = strings.into_iter().map(Vec::from).collect();
     if let Some(range) = range {
         file.start_unix_nanos = range.from().unix_nanos();
