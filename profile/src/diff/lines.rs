@@ -53,7 +53,9 @@ pub(super) fn grew_most<'a>(before: &Lines<'_>, after: &Lines<'a>) -> Option<&'a
     } else {
         align(before.len(), after.len(), |old, new| {
             let ((old, was), (new, is)) = (before[old], after[new]);
-            let common = was.iter().filter_map(|(callee, cost)| Some(cost.min(*is.get(callee)?)));
+            let alike = |a: f64, b: f64| a.min(b).powi(2) / a.max(b);
+            let common =
+                was.iter().filter_map(|(callee, cost)| Some(alike(*cost, *is.get(callee)?)));
             common.sum::<f64>() * if old.line == new.line { SAME_NUMBER } else { 1.0 }
         })
     };

@@ -136,22 +136,19 @@ impl Scale {
 
     /// The variance of a part, were its true value `value`. Counts of samples are taken as Poisson.
     fn variance(&self, side: Whole, part: Weight, value: f64, usual: f64) -> f64 {
-        let total = float(side.total.value);
-        let within = value.min(total);
-        let share = if total > 0.0 { within / total } else { 0.0 };
         let rest = Weight {
             value: side.total.value.saturating_sub(part.value),
             observations: side.total.observations.saturating_sub(part.observations),
         };
+        let (seen, is_share) = (float(side.total.value), self.normalize == Normalize::Total);
+        let total = if is_share { seen } else { float(rest.value) + value };
+        let share = if total > 0.0 { value / total } else { 0.0 };
         let [inside, outside] = [part, rest].map(|weight| quantum(weight).unwrap_or(usual));
+        let of_total = if seen > 0.0 { side.variance * total / seen } else { value * inside };
         // A long wait is one observation, but is measured whole. The agents' variance knows that.
-        let most = if self.is_time && side.variance > 0.0 { side.variance } else { f64::INFINITY };
-        let of_share = (1.0 - share).powi(2) * (within * inside).min(most)
-            + share.powi(2) * ((total - within) * outside).min(most);
-        if self.normalize == Normalize::Total || side.is_counted {
-            return of_share;
-        }
-        let missed = if most.is_finite() && total > 0.0 { most / total } else { inside };
-        of_share + share.powi(2) * side.variance + (value - within) * missed
+        let most = if self.is_time && of_total > 0.0 { of_total } else { f64::INFINITY };
+        let of_share = (1.0 - share).powi(2) * (value * inside).min(most)
+            + share.powi(2) * ((total - value).max(0.0) * outside).min(most);
+        if is_share || side.is_counted { of_share } else { of_share + share.powi(2) * of_total }
     }
 }
