@@ -35,12 +35,24 @@ pub struct Args {
     client: client::Args,
 }
 
+/// What a command prints.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+pub enum Format {
     Table,
     Folded,
     Pprof,
     Json,
+}
+
+impl Format {
+    /// What to ask the server for.
+    pub fn parameter(self) -> &'static str {
+        match self {
+            Self::Table | Self::Json => "json",
+            Self::Folded => "folded",
+            Self::Pprof => "pprof",
+        }
+    }
 }
 
 /// Asks the server, and prints its answer.
@@ -51,11 +63,6 @@ pub fn run(args: &Args) -> Result<()> {
     if args.format == Format::Pprof && std::io::stdout().is_terminal() {
         return Err(usage("pprof is binary; redirect it to a file, as in `> profile.pb.gz`"));
     }
-    let format = match args.format {
-        Format::Table | Format::Json => "json",
-        Format::Folded => "folded",
-        Format::Pprof => "pprof",
-    };
     let mut body = args.client.get(
         "profile",
         &[
@@ -63,7 +70,7 @@ pub fn run(args: &Args) -> Result<()> {
             ("query", &args.selector),
             ("from", &args.from),
             ("to", &args.to),
-            ("format", format),
+            ("format", args.format.parameter()),
             ("max_nodes", &u32::MAX.to_string()),
         ],
     )?;

@@ -62,7 +62,8 @@ fn float(value: u64) -> f64 {
     value as f64
 }
 
-fn amount(value: u64, unit: Unit) -> String {
+/// A value in the largest unit that it fills.
+pub fn amount(value: u64, unit: Unit) -> String {
     let (smallest, larger): (_, &[(u64, _)]) = match unit {
         Unit::Count => return value.to_string(),
         Unit::Nanoseconds => (

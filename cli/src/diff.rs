@@ -1,8 +1,0 @@
-//! `warpwatch diff`: compares two stored profiles.
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_args: &Args) -> anyhow::Result<()> {
-    todo!()
-}
