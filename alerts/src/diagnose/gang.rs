@@ -31,7 +31,7 @@ impl<'a> Gang<'a> {
     pub fn all(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Self> {
         let (together, alone): (Vec<_>, Vec<_>) = (lines.into_iter())
             .partition(|line| !line.label("job").is_empty() || !line.label("rank").is_empty());
-        let mut gangs = Vec::from_iter(alone.into_iter().map(Self::alone));
+        let mut gangs: Vec<_> = alone.into_iter().map(Self::alone).collect();
         let jobs = split(&together, "job");
         let has_others = jobs.len() > 1;
         for (job, lines) in jobs {

@@ -183,7 +183,7 @@ mod tests {
                 "each in turn",
                 4,
                 1140,
-                |rank, step| if step / 5 % 4 == rank.into() { 0.0 } else { 0.6 },
+                |rank, step| if step / 5 % 4 == i64::from(rank) { 0.0 } else { 0.6 },
             ),
         ];
         for (name, count, samples, shares) in cases {

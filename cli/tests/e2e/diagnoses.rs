@@ -1,1 +1,0 @@
-//! Faults that need no baseline, and threshold rules.
