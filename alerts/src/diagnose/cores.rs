@@ -215,10 +215,10 @@ async fn report_pinning(
     let worst = &crowds[0];
     let shared = match worst.members.len() {
         1 => String::new(),
-        count => format!(", which {count} processes of a host share,"),
+        count => format!(", shared by {count} processes"),
     };
     regression.summary = format!(
-        "{} is pinned to {}{shared} and its threads have queued for a CPU {}. \
+        "{} is pinned to {}{shared}, and its threads have queued for a CPU {}. \
          Widen its affinity: check taskset, numactl, srun's --cpu-bind and OMP_PROC_BIND.",
         regression.summary,
         cores(worst),
@@ -232,7 +232,7 @@ async fn report_pinning(
         let lines: Vec<_> = crowd.members.iter().map(|one| one.line).collect();
         let (place, queued) = (place::aside(&lines), number(crowd.queued()));
         format!(
-            "On average {queued} threads{place} were ready to run and waiting for {}.",
+            "Its threads{place} were ready to run, and waiting for {}, for {queued} s in each second.",
             cores(crowd)
         )
     });

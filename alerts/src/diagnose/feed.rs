@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use warpwatch_profile::{Labels, ProfileType, Selector};
+use warpwatch_profile::{Labels, ProfileType, Selector, Unit};
 use warpwatch_store::{Scope, Store, StoreError};
 
 use super::clock::Clock;
@@ -15,7 +15,7 @@ const MOST_FIGURES: usize = 4_000_000;
 const MOST_AHEAD: i64 = 1500;
 
 // The columns of `Source::Rates`. The first two are missing where no probe was recording.
-/// The total for each second.
+/// The total for each second. Time is in seconds, so its rate is a share.
 pub const RATE: usize = 0;
 /// That of the rate.
 pub const VARIANCE: usize = 1;
@@ -139,12 +139,13 @@ impl Feed {
                 }
             }
             Source::Rates(profile_type) => {
+                let unit = if profile_type.unit() == Unit::Nanoseconds { 1e9 } else { 1.0 };
                 for line in store.rates(*profile_type, &scope, step, most_lines / 2).await? {
                     let columns = line.points.iter().flat_map(|point| {
                         let seen = |value| if point.coverage > 0.0 { value } else { f64::NAN };
                         [
-                            (RATE, seen(point.per_second)),
-                            (VARIANCE, seen(point.variance)),
+                            (RATE, seen(point.per_second / unit)),
+                            (VARIANCE, seen(point.variance / unit / unit)),
                             (WATCHED, point.seconds),
                             (OBSERVED, point.seconds * point.coverage),
                         ]

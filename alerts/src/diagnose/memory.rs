@@ -57,13 +57,15 @@ fn grows_in(line: &Line, window: Range<i64>, clock: Clock) -> Option<Leak<'_>> {
     let now = line.values(0, clock.lately()).next_back()?;
     let least = LEAST.0.max(LEAST.1 * now);
     let first_part = window.start..window.start + length / PARTS as i64;
-    floor(line, first_part).filter(|first| now - first >= least)?;
+    line.at(0, window.start)?;
+    floor(line, first_part.clone()).filter(|first| now - first >= least)?;
 
     let (rises, first) = rises(line, &window)?;
     let growth: f64 = rises.iter().sum();
     let typical = growth / rises.len() as f64;
     let is_steady = rises.iter().filter(|rise| **rise >= typical / 3.0).count() >= PARTS - 2
-        && rises.iter().all(|rise| *rise > -typical / 3.0);
+        && rises.iter().all(|rise| *rise > -typical / 3.0)
+        && first + growth > line.mean(0, first_part)?;
     // A caching allocator's warm-up slows down, or has stopped within the last part.
     let keeps_pace = rises[3] + rises[4] >= 0.75 * (rises[0] + rises[1])
         && now - (first + growth) >= typical / 2.0;
@@ -261,6 +263,11 @@ mod tests {
         ];
         for (name, more) in cases {
             assert_eq!(first_leak(&held(more)).map(|leak| leak.window), None, "{name}");
+        }
+        for seed in 0..20 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let busy = Line::drawn("", 0..600, |_| [(30.0 + 8.0 * random.f64()) * GIB]);
+            assert!(first_leak(&busy).is_none(), "{seed}");
         }
         // A long tooth is a leak until it has been seen to fall.
         let long = held(|minute| minute % 90.0 / 9.0);
