@@ -11,7 +11,7 @@ use warpwatch_store::StoreError;
 use super::causes;
 use super::clock::Clock;
 use super::feed::Feed;
-use super::line::Line;
+use super::line::{Line, median};
 use super::look::{Look, picked};
 use super::place::{self, Place};
 use super::wording::{self, bytes};
@@ -67,13 +67,17 @@ fn grows_in(line: &Line, window: Range<i64>, clock: Clock) -> Option<Leak<'_>> {
         && rises.iter().all(|rise| *rise > -typical / 3.0)
         && first + growth > line.mean(0, first_part)?;
     // A caching allocator's warm-up slows down, or has stopped within the last part.
-    let keeps_pace = rises[3] + rises[4] >= 0.75 * (rises[0] + rises[1])
+    let keeps_pace = rises[3] + rises[4] >= 0.85 * (rises[0] + rises[1])
         && now - (first + growth) >= typical / 2.0;
+    // One that slows gently shows against the window before.
+    let (oldest, previous) = (clock.holds(WINDOWS[0]).start, window.start - length..window.start);
+    let was_faster = previous.start >= oldest
+        && self::rises(line, &previous).and_then(|(rises, _)| median(rises)) > Some(1.3 * typical);
     // Memory that was this high before, and fell with no restart, is freed now and then.
-    let earlier = (clock.holds(WINDOWS[0]).start..window.start).rev();
+    let earlier = (oldest..window.start).rev();
     let is_sawtooth =
         earlier.map_while(|step| line.at(0, step)).any(|level| level >= now - typical);
-    if growth < least || !is_steady || !keeps_pace || is_sawtooth {
+    if growth < least || !is_steady || !keeps_pace || was_faster || is_sawtooth {
         return None;
     }
     let is_low =
