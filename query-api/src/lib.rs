@@ -1,12 +1,13 @@
 //! The HTTP API and the UI's files.
 //!
 //! [`router`] builds every route. Each module below it holds one route, with its parameters, its
-//! reply and its part of the OpenAPI description.
+//! reply and its part of the OpenAPI description. [`tools`] are the same queries, sized for a model.
 
 mod agents;
 mod buckets;
 mod detect;
 mod diff;
+mod explain;
 mod gpu_metrics;
 mod guard;
 mod health;
@@ -20,6 +21,7 @@ mod profile;
 mod recording;
 mod regressions;
 mod series;
+pub mod tools;
 mod ui;
 
 use std::sync::Arc;
@@ -29,6 +31,7 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use tokio::sync::Semaphore;
+use warpwatch_alerts::explain::{Explainer, Model};
 use warpwatch_store::{Store, Token};
 
 use crate::problem::Problem;
@@ -43,11 +46,31 @@ struct Api {
     turns: Arc<Semaphore>,
     /// The same for imported ones, kept apart so that slow uploads cannot hold up queries.
     uploads: Arc<Semaphore>,
+    explainer: Option<Arc<Explainer>>,
+}
+
+impl Api {
+    fn new(store: Store) -> Self {
+        let (turns, uploads) = (Arc::new(Semaphore::new(4)), Arc::new(Semaphore::new(4)));
+        Self { store, turns, uploads, explainer: None }
+    }
 }
 
 /// Builds the routes. Those under `/api` need the token.
 pub fn router(store: Store, token: Token) -> Router {
-    let api = Router::new()
+    all_routes(Api::new(store), token)
+}
+
+/// The same with a language model, whose tools read through these routes.
+pub fn router_with_model(store: Store, token: Token, model: Model) -> (Router, Arc<Explainer>) {
+    let api = Api::new(store);
+    let explainer = Arc::new(Explainer::new(model, api.store.clone(), explain::toolbox(&api)));
+    (all_routes(Api { explainer: Some(explainer.clone()), ..api }, token), explainer)
+}
+
+/// The routes under `/api`, with no guard.
+fn api_routes() -> Router<Api> {
+    Router::new()
         .route("/v1/openapi.json", get(openapi::description))
         .route("/v1/profile", get(profile::profile))
         .route("/v1/series", get(series::series))
@@ -59,21 +82,20 @@ pub fn router(store: Store, token: Token) -> Router {
         .route("/v1/recording", get(recording::recording).put(recording::set_recording))
         .merge(detect::routes())
         .merge(diff::routes())
+        .merge(explain::routes())
         .merge(regressions::routes())
         .method_not_allowed_fallback(wrong_method)
         .fallback(async || Problem::no_route())
-        .layer(from_fn_with_state(token, guard::require_token));
+}
+
+fn all_routes(api: Api, token: Token) -> Router {
     Router::new()
-        .nest("/api", api)
+        .nest("/api", api_routes().layer(from_fn_with_state(token, guard::require_token)))
         .route("/healthz", get(health::healthz).fallback(wrong_method))
         .route("/readyz", get(health::readyz).fallback(wrong_method))
         .fallback(ui::file)
         .layer(map_response(guard::add_headers))
-        .with_state(Api {
-            store,
-            turns: Arc::new(Semaphore::new(4)),
-            uploads: Arc::new(Semaphore::new(4)),
-        })
+        .with_state(api)
 }
 
 async fn wrong_method(method: Method) -> Problem {

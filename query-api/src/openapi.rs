@@ -6,8 +6,8 @@ use utoipa::OpenApi;
 
 use crate::problem::{self, Problem};
 use crate::{
-    agents, detect, diff, gpu_metrics, health, ingest, labels, profile, recording, regressions,
-    series,
+    agents, detect, diff, explain, gpu_metrics, health, ingest, labels, profile, recording,
+    regressions, series,
 };
 
 #[derive(OpenApi)]
@@ -35,8 +35,12 @@ struct Routes;
 /// This description.
 #[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = OK, description = "OpenAPI 3.1.", body = Object)))]
 pub(crate) async fn description() -> Json<Value> {
-    let groups =
-        [detect::Routes::openapi(), diff::Routes::openapi(), regressions::Routes::openapi()];
+    let groups = [
+        detect::Routes::openapi(),
+        diff::Routes::openapi(),
+        explain::Routes::openapi(),
+        regressions::Routes::openapi(),
+    ];
     let mut document =
         json!(groups.into_iter().fold(Routes::openapi(), utoipa::openapi::OpenApi::merge_from));
     document["components"]["securitySchemes"] =
