@@ -34,6 +34,10 @@ pub enum Tool {
     Alertmanager,
     /// The `bpftrace` program.
     Bpftrace,
+    /// llama.cpp's `llama-server`.
+    LlamaServer,
+    /// A very small chat model, as a GGUF file.
+    ChatModel,
     /// The folder of traces from real accelerators that `WARPWATCH_CORPUS` names.
     Corpus,
 }
@@ -76,6 +80,8 @@ impl Tool {
             Self::Chromium => "chromium",
             Self::Alertmanager => "alertmanager",
             Self::Bpftrace => "bpftrace",
+            Self::LlamaServer => "llama.cpp",
+            Self::ChatModel => "chat-model",
             Self::Corpus => return None,
         };
         Some(name.to_owned())
