@@ -65,6 +65,9 @@ const FUNCTIONS: [(Role, &str, &str); 22] = [
 ];
 
 impl Role {
+    /// How many there are.
+    pub const COUNT: usize = Self::DeviceWait as usize + 1;
+
     /// The role of a frame, if it has one.
     pub fn of(frame: &Frame) -> Option<Self> {
         match frame.kind {

@@ -29,6 +29,14 @@ const SITE_COST: f64 = 60e3;
 /// A window's gate opens this long after it is written, so that its whole length counts.
 const GATE_LEAD: u64 = 30_000;
 
+/// A hit that comes this long after the last finds the kernel's caches cold, and costs twice as much.
+const COLD_AFTER: f64 = 50e3;
+
+/// What each of some hits in some time costs, as a multiple of the calibration's, which come in a row.
+fn coldness(hits: f64, nanos: f64) -> f64 {
+    1.0 + (nanos / hits.max(1.0) / COLD_AFTER).min(1.0)
+}
+
 pub struct Worker<'scope, 'env> {
     shared: &'env Shared,
     governance: &'env Governance,
@@ -95,10 +103,15 @@ impl Worker<'_, '_> {
         let all_extra = self.usage.extra_nanos - before.extra_nanos;
         let extra = all_extra.saturating_sub(in_windows(&self.usage) - in_windows(&before)) as f64;
         let cold_hits: f64 = members(!self.policy.hot).map(|call| hits[call]).sum();
+        let elapsed = (now - std::mem::replace(&mut self.reviewed, now)) as f64;
+        let coldness = coldness(cold_hits, elapsed);
         let (mut costs, mut of_hot) = ([0.0; MAX_CALLS], 0.0);
         for call in (0..MAX_CALLS).filter(|call| hits[*call] > 0.0) {
             match self.policy.hot >> call & 1 {
-                0 => costs[call] = hits[call] * (self.hit_costs[call] + extra / cold_hits),
+                0 => {
+                    costs[call] =
+                        hits[call] * (coldness * self.hit_costs[call] + extra / cold_hits);
+                }
                 _ => of_hot += hits[call] * self.hit_costs[call],
             }
         }
@@ -110,11 +123,7 @@ impl Worker<'_, '_> {
             self.shared.saw_capture.swap(false, Ordering::Relaxed) || self.usage.captures != 0;
         let others = self.governance.other_costs.load(Ordering::Relaxed);
         self.policy.others_take(others as f64 / SECOND as f64);
-        self.policy.review(
-            (now - std::mem::replace(&mut self.reviewed, now)) as f64,
-            &costs,
-            is_capturing,
-        );
+        self.policy.review(elapsed, &costs, is_capturing);
         of_hot
     }
 
@@ -268,10 +277,11 @@ impl Worker<'_, '_> {
         let (length, of_hits) = (window.lengths[0] + window.lengths[1], (hits[0] + hits[1]) * hit);
         let unseen =
             SITE_COST * self.links.sites(calls).count() as f64 + lingered as f64 * of_hits / length;
+        let of_cold_hits = of_hits * coldness(hits[0] + hits[1], length);
         let cost = WindowCost {
             length,
-            hits: of_hits,
-            inside: window.taken[0] + window.taken[1],
+            hits: of_cold_hits,
+            inside: window.taken[0] + window.taken[1] + of_cold_hits - of_hits,
             outside: (self.drift * all_hits - of_hits).max(0.0) + unseen,
         };
         self.policy.window_closed(cost, turns);

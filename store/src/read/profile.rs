@@ -13,7 +13,7 @@ use crate::{Store, StoreError};
 
 const MAX_STACKS: usize = 500_000;
 /// ClickHouse takes at most 128 KiB in a parameter, and an id takes up to 21 bytes.
-const IDS_PER_LOOKUP: usize = 6000;
+pub(super) const IDS_PER_LOOKUP: usize = 6000;
 /// Stands in for a dictionary row that was deleted by hand, so that totals still hold.
 const MISSING: &str = "[missing]";
 
@@ -37,22 +37,29 @@ impl Store {
         let sums: Vec<(u64, u128, u128)> = fetch(query, MAX_STACKS, "distinct stacks").await?;
 
         let mut profile = Profile::new(profile_type);
-        let mut frames = HashMap::new();
-        for sums in sums.chunks(IDS_PER_LOOKUP) {
-            let ids: Vec<_> = sums.iter().map(|(id, ..)| *id).collect();
-            let sql = "SELECT id, frames FROM stacks WHERE id IN {ids:Array(UInt64)}";
-            let mut stacks: Vec<StackRow> = self.look_up(sql, &ids).await?;
-            self.load_frames(&stacks, &mut frames, &mut profile.stacks).await?;
-            stacks.sort_unstable_by(|a, b| a.frames.cmp(&b.frames));
-            let nodes = plant(&stacks, &frames, &mut profile.stacks);
-            for &(id, value, observations) in sums {
-                let node = nodes.get(&id).copied();
-                let node = node.unwrap_or_else(|| profile.stacks.insert([&Frame::marker(MISSING)]));
-                *profile.weights.entry(node).or_default() +=
-                    Weight { value: saturate(value), observations: saturate(observations) };
-            }
+        let ids: Vec<_> = sums.iter().map(|(id, ..)| *id).collect();
+        let nodes = self.stacks(&ids, &mut profile.stacks).await?;
+        for (node, (_, value, observations)) in nodes.into_iter().zip(sums) {
+            *profile.weights.entry(node).or_default() +=
+                Weight { value: saturate(value), observations: saturate(observations) };
         }
         Ok(profile)
+    }
+
+    /// Adds stacks to a tree, and gives the node of each. It is quickest for sorted ids.
+    pub async fn stacks(&self, ids: &[u64], tree: &mut Stacks) -> Result<Vec<Node>, StoreError> {
+        let (mut frames, mut nodes) = (HashMap::new(), Vec::new());
+        for ids in ids.chunks(IDS_PER_LOOKUP) {
+            let sql = "SELECT id, frames FROM stacks WHERE id IN {ids:Array(UInt64)}";
+            let mut stacks: Vec<StackRow> = self.look_up(sql, ids).await?;
+            self.load_frames(&stacks, &mut frames, tree).await?;
+            stacks.sort_unstable_by(|a, b| a.frames.cmp(&b.frames));
+            let planted = plant(&stacks, &frames, tree);
+            nodes.extend(ids.iter().map(|id| {
+                planted.get(id).copied().unwrap_or_else(|| tree.insert([&Frame::marker(MISSING)]))
+            }));
+        }
+        Ok(nodes)
     }
 
     /// Adds to `known` every frame of these stacks.

@@ -1,0 +1,194 @@
+//! All that the detector remembers of a service, and how it is read from a [`Source`].
+
+use std::collections::{BTreeMap, VecDeque};
+
+use warpwatch_profile::time::{Range, Time};
+use warpwatch_profile::{ProfileType, Selector};
+use warpwatch_store::{Scope, StoreError, Watched};
+
+use super::Source;
+use super::functions::Functions;
+use super::track::Track;
+use super::work::Work;
+use crate::Tuning;
+
+/// How many holds are remembered: three days, by default.
+pub const HOLDS_KEPT: usize = 360;
+/// How many steps one query reads.
+const STEPS_AT_ONCE: i64 = 120;
+/// What is usual is judged over this many holds, and afresh after a third of that.
+const USUAL_HOLDS: usize = 30;
+
+pub fn range(from: i64, to: i64) -> Range {
+    Range::between(Time::saturating(from), Time::saturating(to))
+}
+
+/// One type's step, read but not yet due.
+#[derive(Clone)]
+struct Step {
+    watched: Watched,
+    stacks: Vec<(u64, f32)>,
+}
+
+#[derive(Clone)]
+pub struct History {
+    pub selector: Selector,
+    /// In milliseconds, as are all times here.
+    pub step: i64,
+    pub hold: usize,
+    pub functions: Functions,
+    pub tracks: BTreeMap<ProfileType, Track>,
+    pub work: Work,
+    /// The same by kernels' counts, which for a job that repeats a step is its pace.
+    pub pace: Work,
+    /// The versions that were watched in each step.
+    pub versions: BTreeMap<i64, Vec<String>>,
+    /// The end of the last step that has been taken in, and of the last that has been read.
+    pub end: i64,
+    read_until: i64,
+    ahead: VecDeque<Step>,
+    /// Rises by one each time that `work` is made afresh, which changes its scale.
+    pub generation: u64,
+    since_renewal: usize,
+}
+
+impl History {
+    pub fn new(selector: &Selector, tuning: &Tuning) -> Self {
+        Self {
+            selector: selector.clone(),
+            step: tuning.step_millis(),
+            hold: tuning.hold,
+            functions: Functions::new(),
+            tracks: BTreeMap::new(),
+            work: Work::default(),
+            pace: Work::default(),
+            versions: BTreeMap::new(),
+            end: 0,
+            read_until: 0,
+            ahead: VecDeque::new(),
+            generation: 0,
+            since_renewal: 0,
+        }
+    }
+
+    /// The length of some holds.
+    pub fn holds(&self, count: usize) -> i64 {
+        (count * self.hold) as i64 * self.step
+    }
+
+    pub fn scope(&self, range: Range) -> Scope {
+        Scope { selector: self.selector.clone(), range }
+    }
+
+    /// The type by whose functions work is judged.
+    pub fn work_type(&self) -> Option<ProfileType> {
+        let usual = [ProfileType::Cpu, ProfileType::GpuTime]
+            .into_iter()
+            .find(|one| self.tracks.contains_key(one));
+        usual.or(self.tracks.keys().next().copied())
+    }
+
+    /// Takes in the whole steps before `now`. It may read ahead, up to `last`.
+    pub async fn advance(
+        &mut self,
+        source: &impl Source,
+        now: Time,
+        last: Time,
+    ) -> Result<(), StoreError> {
+        let [end, last] =
+            [now, last.max(now)].map(|time| time.unix_millis() / self.step * self.step);
+        self.read_until = self.read_until.max(end - self.holds(HOLDS_KEPT)).max(0);
+        loop {
+            while let Some(step) = self.ahead.pop_front_if(|step| step.watched.start < end) {
+                let profile_type = step.watched.profile_type;
+                let track = self.tracks.entry(profile_type).or_default();
+                track.push(
+                    &self.functions,
+                    &step.watched,
+                    &step.stacks,
+                    profile_type == ProfileType::GpuLaunches,
+                );
+                self.since_renewal += usize::from(Some(profile_type) == self.work_type());
+            }
+            if self.read_until >= end {
+                break;
+            }
+            // Whole hours by default, since that is how samples are sorted.
+            let span = STEPS_AT_ONCE * self.step;
+            self.read(
+                source,
+                range(self.read_until, last.min((self.read_until / span + 1) * span)),
+            )
+            .await?;
+        }
+        self.end = end;
+        self.judge_work();
+        Ok(())
+    }
+
+    async fn read(&mut self, source: &impl Source, range: Range) -> Result<(), StoreError> {
+        let scope = self.scope(range);
+        let watched = source.watched(&scope, self.step).await?;
+        let costs =
+            if watched.is_empty() { Vec::new() } else { source.costs(&scope, self.step).await? };
+        let unknown =
+            self.functions.unknown(costs.iter().flat_map(|step| &step.stacks).map(|(id, _)| *id));
+        self.functions.learn(source, unknown).await?;
+        let mut costs: BTreeMap<_, _> =
+            costs.into_iter().map(|step| ((step.start, step.profile_type), step.stacks)).collect();
+
+        for rows in watched.chunk_by(|a, b| (a.start, a.profile_type) == (b.start, b.profile_type))
+        {
+            let (start, profile_type) = (rows[0].start, rows[0].profile_type);
+            let versions = self.versions.entry(start).or_default();
+            for row in rows.iter().filter(|row| !row.version.is_empty()) {
+                if !versions.contains(&row.version) {
+                    versions.push(row.version.clone());
+                }
+            }
+            let observed = rows.iter().filter(|row| row.is_observed);
+            let sum = |figure: fn(&Watched) -> f64| observed.clone().map(figure).sum::<f64>();
+            let Some(first) = observed.clone().next() else { continue };
+            let watched = Watched {
+                // An import need not say how long it lasted.
+                seconds: Some(sum(|row| row.seconds))
+                    .filter(|seconds| *seconds > 0.0)
+                    .unwrap_or(self.step as f64 / 1e3),
+                total: sum(|row| row.total),
+                observations: sum(|row| row.observations),
+                variance: sum(|row| row.variance),
+                ..first.clone()
+            };
+            self.ahead.push_back(Step {
+                watched,
+                stacks: costs.remove(&(start, profile_type)).unwrap_or_default(),
+            });
+        }
+        self.read_until = range.to().unix_millis();
+        Ok(())
+    }
+
+    fn judge_work(&mut self) {
+        let Some(work_type) = self.work_type() else { return };
+        let (usual, points) = (USUAL_HOLDS * self.hold, self.tracks[&work_type].points.len());
+        // A young service is judged more often, since its first steps were of its start.
+        let is_due = self.since_renewal >= (usual / 3).min(points.div_ceil(4)).max(1);
+        if is_due {
+            let oldest = self.end - self.holds(HOLDS_KEPT);
+            self.tracks.values_mut().for_each(|track| track.forget_before(oldest));
+            self.tracks.retain(|_, track| !track.points.is_empty());
+            self.versions = self.versions.split_off(&oldest);
+            (self.generation, self.since_renewal) = (self.generation + 1, 0);
+        }
+        for (work, of) in [(&mut self.work, work_type), (&mut self.pace, ProfileType::GpuLaunches)]
+        {
+            match self.tracks.get(&of) {
+                Some(track) if is_due => {
+                    *work = Work::new(track, usual, of == ProfileType::GpuLaunches);
+                }
+                Some(track) => work.extend(track),
+                None => *work = Work::default(),
+            }
+        }
+    }
+}
