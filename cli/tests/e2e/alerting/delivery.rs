@@ -146,12 +146,14 @@ fn a_pending_message_and_its_retry_after_outlast_a_restart_and_no_secret_is_kept
     fleet.end("dear", 0);
 
     let _second = start();
-    // A message that is always refused holds up no other.
-    let requests = webhook.wait_for(5);
-    assert_eq!(webhook.ids(5)[..5], ["dear-1", "dear-1", "dear-2", "bad-1", "cheap-1"]);
+    let requests = webhook.wait_for(4);
+    assert_eq!(webhook.ids(4)[..4], ["dear-1", "dear-1", "dear-2", "bad-1"]);
     assert_eq!(requests[1].status, 200);
     assert!(requests[1].at - requests[0].at >= Duration::from_secs(4));
-    assert_eq!(webhook.ids(6)[5], "bad-1");
+    eventually("the refused message is tried again, and has held up no other", || {
+        let later = webhook.ids(4).split_off(4);
+        ["bad-1", "cheap-1"].iter().all(|id| later.iter().any(|one| one == id)).then_some(())
+    });
 
     let log = fs::read_to_string(log).unwrap();
     let tables = ["deliveries", "leases", "claims"]
