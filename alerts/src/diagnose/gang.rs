@@ -6,6 +6,9 @@ use warpwatch_profile::Selector;
 
 use super::line::Line;
 
+/// The labels that say where to look.
+const PLACES: [&str; 4] = ["job", "host", "pod", "gpu"];
+
 /// The processes of one job, or one process that works alone.
 pub struct Gang<'a> {
     /// The labels that tell it from the service's other gangs.
@@ -60,11 +63,8 @@ impl<'a> Gang<'a> {
     }
 
     fn alone(line: &'a Line) -> Self {
-        let key = ["host", "pod", "container", "gpu"].map(|name| (name, line.label(name)));
-        Self {
-            key: key.into_iter().filter(|(_, value)| !value.is_empty()).collect(),
-            lines: vec![line],
-        }
+        let key = line.labels.iter().filter(|(name, _)| *name != "service");
+        Self { key: key.collect(), lines: vec![line] }
     }
 
     /// Its ranks, or none if one is there twice.
@@ -85,7 +85,9 @@ impl<'a> Gang<'a> {
 
     /// The service's name, with its own in brackets.
     pub fn title(&self, service: &str) -> String {
-        let name = self.name();
+        let shown =
+            self.key.iter().filter(|(name, _)| self.key.len() == 1 || PLACES.contains(name));
+        let name = Self { key: shown.copied().collect(), lines: Vec::new() }.name();
         if name.is_empty() { service.to_owned() } else { format!("{service} ({name})") }
     }
 }

@@ -32,18 +32,20 @@ pub(super) async fn review(
 ) -> Result<(), StoreError> {
     let (Some(launches), clock) = (launches.lines(), look.clock) else { return Ok(()) };
     let waits = waits.lines().unwrap_or_default();
+    let gangs = Gang::all(launches.iter().filter(|line| line.is_live(clock)));
     let mut covered = Vec::new();
     for open in look.open(Kind::Stall) {
-        let lines = picked(launches, &open.after);
+        // A selector may also pick others, which have more labels and go on working.
+        let gang = gangs.iter().find(|gang| subject(gang) == open.subject);
+        let lines = gang.map_or_else(|| picked(launches, &open.after), |gang| gang.lines.clone());
         let resumed = clock.holding(clock.quarter()).lasted(|step| silence::launched(&lines, step));
         look.settle(open, &lines, resumed.map(|_| "it launches kernels again"));
         covered.extend(lines);
     }
     let mut checks = 0;
-    for gang in Gang::all(launches.iter().filter(|line| line.is_live(clock))) {
+    for gang in gangs {
         let Some(silence) = silence::find(&gang.lines, clock) else { continue };
-        let subject =
-            Some(gang.name()).filter(|name| !name.is_empty()).unwrap_or_else(|| "the job".into());
+        let subject = subject(&gang);
         let key = format!("{subject} {}", silence.onset);
         if checks == MOST_CHECKS
             || gang.lines.iter().any(|line| covered.iter().any(|known| std::ptr::eq(*known, *line)))
@@ -76,6 +78,10 @@ pub(super) async fn review(
         }
     }
     Ok(())
+}
+
+fn subject(gang: &Gang) -> String {
+    Some(gang.name()).filter(|name| !name.is_empty()).unwrap_or_else(|| "the job".into())
 }
 
 /// Replicas that stop together in one place wait for one thing.

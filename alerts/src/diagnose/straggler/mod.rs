@@ -28,10 +28,10 @@ pub(super) async fn review(
     for open in look.open(Kind::Straggler) {
         let slow = picked(waits, &open.after);
         let rest = open.before.as_ref().map(|side| picked(waits, side)).unwrap_or_default();
-        let cleared = clock.lasted(|step| ranks::keeps_up(&slow, &rest, step));
+        let cleared = ranks::has_recovered(&slow, &rest, open.cost.unwrap_or_default(), clock);
         // Alone, it can no longer be compared.
         let needed = if rest.iter().any(|line| line.is_live(clock)) { &slow } else { &rest };
-        look.settle(open, needed, cleared.map(|_| "it waits like the other ranks again"));
+        look.settle(open, needed, cleared.then_some("it waits like the other ranks again"));
         covered.extend(slow);
     }
     let is_running = |line: &Line, step| {

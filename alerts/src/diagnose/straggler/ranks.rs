@@ -36,7 +36,7 @@ fn share(lines: &[&Line], step: i64) -> Option<f64> {
 }
 
 /// Whether the slow ranks are within half of what it takes to be suspected.
-pub fn keeps_up(slow: &[&Line], rest: &[&Line], step: i64) -> Option<bool> {
+fn keeps_up(slow: &[&Line], rest: &[&Line], step: i64) -> Option<bool> {
     let (own, typical) = (share(slow, step)?, share(rest, step)?);
     Some(typical - own < GAP / 2.0 || own > typical * f64::midpoint(RATIO, 1.0))
 }
@@ -77,6 +77,27 @@ pub fn find<'a>(
         }
         field = slow;
     }
+}
+
+/// Whether ranks that were reported with a gap have kept up for a hold.
+pub fn has_recovered(slow: &[&Line], rest: &[&Line], gap: f64, clock: Clock) -> bool {
+    let mut shares: Vec<_> =
+        rest.iter().filter_map(|line| Some((line.mean(RATE, clock.holds(1))?, *line))).collect();
+    shares.sort_by(|a, b| a.0.total_cmp(&b.0));
+    // Its own stage of a pipeline may be the one that waits least.
+    let Some((_, peer)) = shares.get(shares.len() / 8) else { return false };
+    let logs = values(slow, "rank") == ["0"];
+    let is_level = |step| {
+        let left = share(&[peer], step)? - share(slow, step)?;
+        Some(keeps_up(slow, &[peer], step)? || (logs && left < (gap / 2.0).min(1.75 * GAP)))
+    };
+    let is_suspected = || {
+        let suspect = find(&[slow, rest].concat(), clock, |_, _| true);
+        suspect.is_some_and(|suspect| {
+            suspect.slow.iter().any(|one| slow.iter().any(|line| line.labels == one.labels))
+        })
+    };
+    clock.lasted(is_level).is_some() && !is_suspected()
 }
 
 fn judge<'a>(
@@ -166,6 +187,23 @@ mod tests {
         ];
         for (seed, (count, shares, ranks, onset, is_new)) in (0..).zip(cases) {
             assert_eq!(found(&job(count, 1140, seed, shares)), Some((ranks.into(), onset, is_new)));
+        }
+    }
+
+    #[test]
+    fn it_recovers_only_when_it_is_clearly_back_with_its_peers() {
+        let cases: [(u32, usize, Shares, bool); 5] = [
+            (8, 1, |_, _| 0.4, true),
+            (8, 1, |rank, _| if rank == 1 { 0.31 } else { 0.4 }, false),
+            (8, 1, |rank, step| if rank == 1 && step < 34 { 0.0 } else { 0.4 }, false),
+            (8, 0, |rank, _| if rank == 0 { 0.27 } else { 0.4 }, true),
+            (32, 1, |rank, _| if rank < 8 { 0.3 } else { 0.7 }, true),
+        ];
+        for (seed, (count, rank, shares, recovered)) in (0..).zip(cases) {
+            let lines = job(count, 1140, seed, shares);
+            let mut rest = Vec::from_iter(&lines);
+            let slow = rest.remove(rank);
+            assert_eq!(has_recovered(&[slow], &rest, 0.4, CLOCK), recovered, "{seed}");
         }
     }
 
