@@ -58,30 +58,62 @@ async fn each_fault_is_found_once_with_its_cause_and_no_look_alike_is() {
     for minute in 0..50 {
         push(&server, &fleet::batch(minute)).await.unwrap();
     }
-    for service in [
-        "straggles",
-        "pipeline",
-        "independent",
-        "stalls",
-        "saves",
-        "idles",
-        "finishes",
-        "unheard",
-        "hot",
-        "moved",
-        "leaks",
-        "quota",
-        "pinned",
+    let (from, to) = (START.to_string(), (START + 50 * 60).to_string());
+    let reply = server
+        .get("/api/v1/detect", &[("from", &from), ("to", &to), ("step", "1m"), ("hold", "6m")])
+        .json();
+    let is_ours = |one: &&Value| KINDS.iter().any(|kind| json!(kind) == one["kind"]);
+    let found: Vec<_> = reply["regressions"].as_array().unwrap().iter().filter(is_ours).collect();
+
+    // The minutes at which each began, was found and ended; its GPU-hours a day; its first cause.
+    let outline = |one: &&Value| {
+        let minutes = ["started_at", "detected_at", "ended_at"]
+            .map(|name| one[name].as_str().map(|time| &time[14..16]));
+        let hours = one["gpu_hours_per_day"].as_f64().map(f64::round);
+        json!([one["service"], one["kind"], minutes, hours, one["causes"][0]["frame"]])
+    };
+    let mut outlines: Vec<_> = found.iter().map(outline).collect();
+    outlines.sort_by_key(Value::to_string);
+    assert_eq!(
+        json!(outlines),
+        json!([
+            ["hot", "gpu_throttling", ["20", "26", "46"], 12.0, null],
+            ["leaks", "memory_growth", ["00", "24", null], null, "keep_loss (/app/train.py:77)"],
+            ["pinned", "pinned_workers", ["00", "06", "43"], null, "step (/app/train.py:30)"],
+            ["quota", "cpu_throttling", ["20", "26", "46"], null, "step (/app/train.py:35)"],
+            ["stalls", "stall", ["20", "22", "42"], 96.0, "read_shard (/app/data.py:17)"],
+            [
+                "straggles",
+                "straggler",
+                ["20", "26", "46"],
+                29.0,
+                "Dataset.decode (/app/data.py:51)"
+            ],
+        ])
+    );
+
+    let of = |service: &str| *found.iter().find(|one| one["service"] == service).unwrap();
+    for (service, words) in [
+        ("hot", "heat has been throttling GPUs 0 and 1 on host hot-1 since 22:20 UTC"),
+        ("hot", "25% below"),
+        // About 50 GiB are free.
+        ("leaks", "6.0 GiB an hour since 22:00 UTC. At this rate the GPU is full in about 8 hours"),
+        ("pinned", "(ranks 0 and 1 on host pinned-0) is pinned to core 0, shared by 2 processes"),
+        ("quota", "its quota of 4 CPUs since 22:20 UTC, for up to 0.4 s in each second"),
+        ("stalls", "wait for rank 1 on host stalls-0, stuck in `read_shard` (data.py:17)"),
+        ("straggles", "(job 7) has been waiting for rank 2 on host straggles-1 since 22:20 UTC"),
     ] {
-        let mut watcher = Watcher::new(&server, service, &[]).await;
-        for minute in [10, 24, 27, 47] {
-            println!("{service} {minute} {:?}", watcher.review(minute).await);
-        }
-        for known in &watcher.known {
-            println!("{}", json!(known.regression));
-        }
+        let summary = of(service)["summary"].as_str().unwrap();
+        assert!(summary.contains(words), "{summary}");
     }
-    let _: Option<Value> = None;
+    // Only the straggler decodes, so its sides must pick it and the rest of its own job.
+    let decodes = |side: &str| {
+        let [query, from, to] = ["query", "from", "to"]
+            .map(|name| (name, of("straggles")[side][name].as_str().unwrap()));
+        let folded = server.get("/api/v1/profile", &[query, from, to, ("format", "folded")]).text();
+        (folded.contains("Dataset.decode"), folded.contains("step"))
+    };
+    assert_eq!([decodes("before"), decodes("after")], [(false, true), (true, true)]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
