@@ -103,7 +103,7 @@ struct Throttled<'a> {
     onset: i64,
     /// A column.
     reason: usize,
-    /// Its clock, and that of its peers or else its own before the onset.
+    /// Its clock, and that of its peers or else its own before the onset, if they clearly differ.
     clocks: Option<[f64; 2]>,
 }
 
@@ -116,7 +116,8 @@ fn find(lines: &[Line], clock: Clock) -> Vec<Throttled<'_>> {
             (0..POWER_CAP).find(|reason| share(*reason) >= THROTTLED.0 / 2.0).unwrap_or(POWER_CAP);
         let usual = mean(steps.clone().filter_map(|step| fleet.usual_clock(line, step)))
             .or_else(|| median(line.values(CLOCK, onset - clock.hold..onset)));
-        let clocks = line.mean(CLOCK, steps.clone()).zip(usual).filter(|(own, usual)| own < usual);
+        let clocks =
+            line.mean(CLOCK, steps.clone()).zip(usual).filter(|(own, usual)| *own < 0.97 * usual);
         Some(Throttled { line, onset, reason, clocks: clocks.map(Into::into) })
     });
     throttled.collect()

@@ -94,7 +94,7 @@ pub fn has_recovered(slow: &[&Line], rest: &[&Line], gap: f64, clock: Clock) -> 
     let is_suspected = || {
         let suspect = find(&[slow, rest].concat(), clock, |_, _| true);
         suspect.is_some_and(|suspect| {
-            suspect.slow.iter().any(|one| slow.iter().any(|line| line.labels == one.labels))
+            suspect.slow.iter().all(|one| slow.iter().any(|line| line.labels == one.labels))
         })
     };
     clock.lasted(is_level).is_some() && !is_suspected()
