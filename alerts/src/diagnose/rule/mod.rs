@@ -181,8 +181,11 @@ impl Rule {
 /// on, and has data for most of them.
 fn unbroken(clock: Clock, steps: i64, test: impl Fn(i64) -> Option<bool>) -> Option<i64> {
     let last = clock.lately().rev().find(|step| test(*step).is_some())?;
+    let oldest = clock.holds(HISTORY).start.min(last + 1 - steps);
+    // The far end first, since a rule may wait for thousands of steps.
+    (oldest..=last + 1 - steps).rev().find_map(&test).filter(|was_met| *was_met)?;
     let (mut onset, mut seen) = (last + 1, 0);
-    for step in (clock.holds(HISTORY).start.min(last + 1 - steps)..=last).rev() {
+    for step in (oldest..=last).rev() {
         match test(step) {
             Some(true) => (onset, seen) = (step, seen + i64::from(last - step < steps)),
             None if onset - step <= clock.hold.max(steps / 4) => {}
