@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::scripted::{Scripted, Step, true_answer};
 use super::{CHANGE, TO, TRAIN, explain, host, ingest, with_model};
-use crate::harness::{Server, fails, private_folder, server_in};
+use crate::harness::{Server, fails, private_folder, server_in, succeeds, warpwatch};
 
 const KEY: &str = "sk-hunter2";
 
@@ -79,12 +79,24 @@ fn only_claims_that_the_evidence_bears_out_are_kept_over_both_protocols() {
 }
 
 #[test]
+fn the_diff_command_prints_the_explanation() {
+    let (host, model) = (host(), Scripted::start(&[Step::answer()]));
+    let server = Server::spawn(&mut with_model(&host, &model.url, &[]));
+    let mut diff = warpwatch(&["diff", TRAIN, "--from", CHANGE, "--to", TO, "--explain"]);
+    let printed = String::from_utf8(succeeds(diff.args(["--server", &server.url]))).unwrap();
+    assert!(printed.contains(true_answer()["summary"].as_str().unwrap()), "{printed}");
+    // The other service is not in the diff, and the model asked for nothing more.
+    let sent = model.requests()[0].body.to_string();
+    assert!(sent.contains("log_metrics (train.py:212)") && !sent.contains("decode_token"));
+}
+
+#[test]
 fn an_endpoint_that_falters_is_asked_again_within_bounds() {
     let (host, model, folder) = (host(), Scripted::start(&[]), private_folder());
     let log = folder.path().join("log");
     let mut command = with_model(&host, &model.url, &["--llm-api-key", KEY, "--log", "trace"]);
     let server = Server::spawn(command.stderr(File::create(&log).unwrap()));
-    let succeeds = |steps: &[Step]| {
+    let recovers = |steps: &[Step]| {
         model.will(steps);
         let got = explain(&server).json();
         assert_eq!(got["summary"], true_answer()["summary"]);
@@ -98,13 +110,13 @@ fn an_endpoint_that_falters_is_asked_again_within_bounds() {
     };
 
     let busy = Step::Error(429, "slow down", Some(2));
-    let (_, requests) = succeeds(&[busy, Step::Error(503, "", None), Step::answer()]);
+    let (_, requests) = recovers(&[busy, Step::Error(503, "", None), Step::answer()]);
     assert!(requests[1].at - requests[0].at >= Duration::from_secs(2));
     gives_up(Step::Error(429, "slow down", Some(3600)), 1, "answered 429 (slow down)");
     gives_up(Step::Error(529, "overloaded", Some(0)), 4, "answered 529");
 
     let malformed = Step::Text(r#"{"summary": "It is slow, "severity": high"#.into());
-    let (got, requests) = succeeds(&[malformed.clone(), Step::answer_as_text()]);
+    let (got, requests) = recovers(&[malformed.clone(), Step::answer_as_text()]);
     assert_eq!(got["single_prompt"], true);
     assert!(requests[1].body["messages"].to_string().contains("holds no JSON object"));
     gives_up(malformed, 2, "the model's answer cannot be used");
@@ -112,7 +124,7 @@ fn an_endpoint_that_falters_is_asked_again_within_bounds() {
     gives_up(Step::Body("{}".into()), 1, "check --llm-url and --llm-protocol");
     gives_up(Step::Body(" ".repeat(2 << 20)), 1, "more than 1 MiB");
 
-    let (_, requests) = succeeds(&[
+    let (_, requests) = recovers(&[
         Step::Error(400, "max_tokens is unknown; use max_completion_tokens", None),
         Step::Error(400, "tool_choice cannot be required", None),
         Step::Error(400, "this model does not support tools", None),

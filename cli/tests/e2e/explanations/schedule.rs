@@ -29,7 +29,7 @@ fn servers_explain_a_regression_once_and_share_the_days_calls() {
     host.get("/api/v1/regressions/none/explanation", &[]).assert_problem(404, "no such regression");
 
     let start = || Server::spawn(&mut with_model(&host, &model.url, &["--llm-calls-per-day", "2"]));
-    let mut servers = [start(), start()];
+    let servers = [start(), start()];
     let done = outcome(&host, "first");
     assert_eq!(done["explanation"]["summary"], true_answer()["summary"]);
     assert_eq!(done["explanation"]["tools"], json!(["read_regression", "diff"]));
@@ -39,21 +39,18 @@ fn servers_explain_a_regression_once_and_share_the_days_calls() {
     // The day's last call offers only the answer.
     explain(&servers[1]).json();
     assert_eq!(model.requests()[1].tools(), ["answer"]);
-    for server in &mut servers {
-        server.stop(Signal::SIGTERM);
-    }
-    let restarted = start();
-    explain(&restarted).assert_problem(429, "its 2 calls for today");
+    let newcomer = start();
+    explain(&newcomer).assert_problem(429, "its 2 calls for today");
     seed(&host, "second");
-    let waiting = outcome(&restarted, "second");
+    let waiting = outcome(&newcomer, "second");
     assert_eq!(waiting["state"], "pending");
     assert!(waiting["error"].as_str().unwrap().contains("--llm-calls-per-day"));
-    assert_eq!((model.requests().len(), progress(&restarted, "first")), (2, done));
+    assert_eq!((model.requests().len(), progress(&newcomer, "first")), (2, done));
 
     host.sql("ALTER TABLE model_calls DELETE WHERE 1 SETTINGS mutations_sync = 1");
     host.sql("INSERT INTO model_calls SELECT now() - INTERVAL 1 DAY FROM numbers(2)");
     make_due(&host);
-    assert_eq!(outcome(&restarted, "second")["state"], "done");
+    assert_eq!(outcome(&newcomer, "second")["state"], "done");
 }
 
 #[test]
@@ -62,7 +59,9 @@ fn a_failing_model_gets_three_attempts_and_a_user_can_ask_again() {
     seed(&host, "r");
     let server = Server::spawn(&mut with_model(&host, &model.url, &[]));
     for (attempts, state) in [(1, "pending"), (2, "pending"), (3, "failed")] {
-        make_due(&host);
+        if attempts > 1 {
+            make_due(&host);
+        }
         let failed = outcome(&server, "r");
         assert_eq!((model.requests().len(), &failed["state"]), (attempts, &json!(state)));
         assert!(failed["error"].as_str().unwrap().contains("no such model"));
