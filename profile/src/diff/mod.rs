@@ -174,6 +174,12 @@ impl Diff {
     /// Every function or line whose figure in `column` differs.
     pub fn table(&self, column: Column) -> Table {
         let sums = self.weights.each_ref().map(|weights| sum_by_frame(&self.stacks, weights));
+        let (mut levels, mut depths) = (vec![0_usize], vec![0; self.stacks.frames().len()]);
+        for (_, parent, frame) in self.stacks.nodes() {
+            let level = levels[parent.index()] + 1;
+            depths[frame.index()] = level.max(depths[frame.index()]);
+            levels.push(level);
+        }
         let mut rows = Vec::new();
         for (at, function) in self.stacks.frames().enumerate() {
             let own = self.scale.compare([sums[0][at].own, sums[1][at].own]);
@@ -181,19 +187,22 @@ impl Diff {
             let has_grown = own.change > 0.0 || total.change > 0.0;
             let frame = self.lines.get(&at).filter(|_| has_grown).unwrap_or(function);
             let Frame { kind, name, file, line, .. } = frame.clone();
-            rows.push(Row { frame: frame.to_string(), kind, name, file, line, own, total });
+            rows.push((Row { frame: frame.to_string(), kind, name, file, line, own, total }, at));
         }
-        rows.retain(|row| row.column(column).change != 0.0);
-        rows.sort_by(|a, b| {
+        rows.retain(|(row, _)| row.column(column).change != 0.0);
+        rows.sort_by(|(a, at_a), (b, at_b)| {
             let [of_a, of_b] = [a, b].map(|row| row.column(column));
             let is_noise = |figure: Change| figure.significant == Some(false);
             (is_noise(of_a).cmp(&is_noise(of_b)))
                 .then(of_b.change.abs().total_cmp(&of_a.change.abs()))
-                // Callers change by as much as their callee, which says more.
+                // Callers change by as much as their callee. The innermost Python says most.
                 .then(a.total.current.total_cmp(&b.total.current))
-                .then_with(|| (a.kind, &a.frame).cmp(&(b.kind, &b.frame)))
+                .then(a.kind.cmp(&b.kind))
+                .then(depths[*at_b].cmp(&depths[*at_a]))
+                .then_with(|| a.frame.cmp(&b.frame))
         });
-        let (grew, shrank) = rows.into_iter().partition(|row| row.column(column).change > 0.0);
+        let rows = rows.into_iter().map(|(row, _)| row);
+        let (grew, shrank) = rows.partition(|row| row.column(column).change > 0.0);
         Table { grew, shrank }
     }
 

@@ -40,6 +40,16 @@ fn each_normalization_cancels_what_it_should() {
 }
 
 #[test]
+fn of_frames_that_grew_alike_the_innermost_python_comes_first() {
+    let after = "a (t.py:1);z (t.py:2);cuCtxSynchronize (libcuda.so) 8";
+    let grew = diff("", after, Normalize::Second).table(Column::Total).grew;
+    assert_eq!(
+        grew.iter().map(|row| &row.name).collect::<Vec<_>>(),
+        ["z", "a", "cuCtxSynchronize"]
+    );
+}
+
+#[test]
 fn code_that_only_moved_has_not_changed() {
     let moved = diff(
         "m (/40/t.py:3);f (/40/t.py:9);f (/40/t.py:8) 7\nm (/40/t.py:4) 3",
