@@ -8,6 +8,7 @@ import { afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest
 import type { Profile } from "../../ui/api/types.ts";
 import { ROW_HEIGHT } from "../../ui/profile/layout.ts";
 import { findChromium, GET_CHROMIUM, launchChromium, openPage, readRows } from "../chromium.mjs";
+import { colourOfRow, hoverFrame, pointAt } from "./flame.ts";
 import * as fed from "./profiles.ts";
 import { startServer, TOKEN, type Server } from "./server.ts";
 
@@ -46,30 +47,6 @@ async function expectTotals(totals: Record<string, number>): Promise<void> {
 function expectFailedRequests(pattern: RegExp): void {
   expect(errors).toContainEqual(expect.stringMatching(pattern));
   errors = errors.filter((error) => !pattern.test(error));
-}
-
-async function pointAt(selector: string, across: number, y: number): Promise<void> {
-  await page.locator(selector).waitFor();
-  const box = await page.locator(selector).boundingBox();
-  if (!box) throw new Error(`${selector} is not shown`);
-  await page.mouse.move(box.x + box.width * across, box.y + y);
-}
-
-/** Points at a row of the flame graph, and gives the tooltip's text. */
-async function hoverFrame(row: number, across: number): Promise<string> {
-  await pointAt(".flame canvas", across, (row + 0.5) * ROW_HEIGHT);
-  return (await page.getByRole("tooltip").allInnerTexts()).join();
-}
-
-/** The colour drawn at the right end of a row of the flame graph, as RGBA. */
-function colourOfRow(row: number): Promise<number[]> {
-  return page.locator(".flame canvas").evaluate(
-    (canvas: HTMLCanvasElement, y) => {
-      const pixel = canvas.getContext("2d")?.getImageData(canvas.width - 20, y * devicePixelRatio, 1, 1);
-      return [...(pixel?.data ?? [])];
-    },
-    (row + 0.5) * ROW_HEIGHT,
-  );
 }
 
 async function download(name: string): Promise<Buffer> {
@@ -152,9 +129,9 @@ describe.skipIf(skip)("the explorer", () => {
 
   test("dragging on the chart picks that time, and Back restores the range", async () => {
     await openTraining();
-    await pointAt(".u-over", 0.61, 20);
+    await pointAt(page, ".u-over", 0.61, 20);
     await page.mouse.down();
-    await pointAt(".u-over", 0.89, 20);
+    await pointAt(page, ".u-over", 0.89, 20);
     await page.mouse.up();
     await expectTotals({ [fed.MAIN]: 100, [fed.LOAD]: 100 });
     const seconds = (name: string) => (Date.parse(parameter(name) ?? "") - fed.START) / 1000;
@@ -166,7 +143,7 @@ describe.skipIf(skip)("the explorer", () => {
   test("the chart gives cores where there is data, and a gap where there is none", async () => {
     await openTraining();
     const readout = async (across: number) => {
-      await pointAt(".u-over", across, 20);
+      await pointAt(page, ".u-over", across, 20);
       return page.locator(".readout").innerText();
     };
     await expect.poll(() => readout(0.208)).toMatch(/· 7 cores$/);
@@ -187,20 +164,20 @@ describe.skipIf(skip)("the explorer", () => {
 
   test("a click zooms, the zoom survives a reload, and Back undoes it", async () => {
     await openTraining();
-    await expect.poll(() => hoverFrame(2, 0.9)).toMatch(/load.*\/app\/data\.py:7.*30\.0% 30 s/s);
+    await expect.poll(() => hoverFrame(page, 2, 0.9)).toMatch(/load.*\/app\/data\.py:7.*30\.0% 30 s/s);
     await page.mouse.down();
     await page.mouse.up();
-    await expect.poll(() => hoverFrame(2, 0.1)).toContain("load");
+    await expect.poll(() => hoverFrame(page, 2, 0.1)).toContain("load");
     await page.reload();
-    await expect.poll(() => hoverFrame(2, 0.2)).toContain("load");
+    await expect.poll(() => hoverFrame(page, 2, 0.2)).toContain("load");
     expect(await details()).toContain("load /app/data.py:7");
     await page.goBack();
-    await expect.poll(() => hoverFrame(2, 0.1)).toContain("forward");
+    await expect.poll(() => hoverFrame(page, 2, 0.1)).toContain("forward");
   });
 
   test("the keyboard moves, zooms and searches", async () => {
     await openTraining();
-    await expect.poll(() => colourOfRow(1)).not.toEqual([0, 0, 0, 0]);
+    await expect.poll(() => colourOfRow(page, 1)).not.toEqual([0, 0, 0, 0]);
     await page.getByRole("application").focus();
     for (const key of ["ArrowDown", "ArrowDown", "ArrowRight", "Enter"]) await page.keyboard.press(key);
     expect(await details()).toContain("load /app/data.py:7");
@@ -213,7 +190,7 @@ describe.skipIf(skip)("the explorer", () => {
 
   test("a search counts a recursive frame once, fades the rest, and is one step back", async () => {
     await openTraining();
-    const opacity = async (row: number) => (await colourOfRow(row))[3];
+    const opacity = async (row: number) => (await colourOfRow(page, row))[3];
     await expect.poll(() => opacity(1)).toBeGreaterThan(180);
     await page.getByLabel("Search frames").pressSequentially("FORWARD");
     await expectTotals({ [fed.FORWARD]: 70 });
@@ -245,13 +222,13 @@ describe.skipIf(skip)("the explorer", () => {
     await page.getByText("level_999").click();
     await button("Zoom in").click();
     const rows = ((await page.locator(".flame canvas").boundingBox())?.height ?? 0) / ROW_HEIGHT;
-    await expect.poll(() => hoverFrame(rows - 1, 0.5)).toContain("level_999");
-    expect((await colourOfRow(rows - 1))[3]).toBeGreaterThan(180);
+    await expect.poll(() => hoverFrame(page, rows - 1, 0.5)).toContain("level_999");
+    expect((await colourOfRow(page, rows - 1))[3]).toBeGreaterThan(180);
   });
 
   test("the flame graph follows the preferred colour scheme", async () => {
     await openTraining();
-    const red = async () => (await colourOfRow(1))[0];
+    const red = async () => (await colourOfRow(page, 1))[0];
     await expect.poll(red).toBeGreaterThan(120);
     await page.emulateMedia({ colorScheme: "dark" });
     await expect.poll(red).toBeLessThan(60);
@@ -264,7 +241,7 @@ describe.skipIf(skip)("the explorer", () => {
     await button(`service: ${fed.HOSTILE_SERVICE}`).waitFor();
     await page.getByText(fed.HOSTILE_FRAME).click();
     expect(await details()).toContain(fed.HOSTILE_FRAME);
-    await expect.poll(() => hoverFrame(1, 0.5)).toContain(fed.HOSTILE_FRAME);
+    await expect.poll(() => hoverFrame(page, 1, 0.5)).toContain(fed.HOSTILE_FRAME);
     expect(await page.locator("main img").count()).toBe(0);
   });
 

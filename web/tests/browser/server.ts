@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdtemp, readFile, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
@@ -12,12 +12,14 @@ export interface Server {
   origin: string;
   /** Stores ten seconds of folded stacks that start at `time`, in Unix milliseconds. */
   ingest: (type: string, labels: string, time: number, stacks: string[]) => Promise<void>;
+  /** Runs a statement on its ClickHouse. */
+  sql: (statement: string) => Promise<void>;
   stop: () => Promise<void>;
 }
 
-export async function startServer(binary: string): Promise<Server> {
+export async function startServer(binary: string, flags: string[] = []): Promise<Server> {
   const data = await mkdtemp(join(tmpdir(), "warpwatch-web-"));
-  const child = spawn(binary, ["server", "--listen", "127.0.0.1:0", "--data-dir", data], {
+  const child = spawn(binary, ["server", "--listen", "127.0.0.1:0", "--data-dir", data, ...flags], {
     // A developer's own settings must not point the tests at a real database.
     env: {
       ...process.env,
@@ -57,5 +59,14 @@ export async function startServer(binary: string): Promise<Server> {
     });
     if (!response.ok) throw new Error(`ingest failed: ${await response.text()}\n${log}`);
   };
-  return { origin, ingest, stop };
+  const sql: Server["sql"] = async (statement) => {
+    const url = new URL(await readFile(join(data, "clickhouse-url"), "utf8"));
+    const response = await fetch(`${url.origin}/?database=${url.pathname.slice(1)}&mutations_sync=1`, {
+      method: "POST",
+      headers: { Authorization: `Basic ${btoa(`${url.username}:${url.password}`)}` },
+      body: statement,
+    });
+    if (!response.ok) throw new Error(`ClickHouse refused: ${await response.text()}`);
+  };
+  return { origin, ingest, sql, stop };
 }

@@ -2,14 +2,27 @@
 
 import type { ComponentType } from "react";
 import { signOut, useSession } from "../api/session.ts";
+import { Compare } from "../compare/Compare.tsx";
 import { Notice } from "../controls/Notice.tsx";
 import { Explorer } from "../explore/Explorer.tsx";
+import { RegressionList } from "../regressions/RegressionList.tsx";
+import { RegressionPage } from "../regressions/RegressionPage.tsx";
 import { useAddress } from "./address.ts";
 import { Brand } from "./Brand.tsx";
 import { SignIn } from "./SignIn.tsx";
 
-const PAGES: { path: string; title: string; Page: ComponentType }[] = [
+interface Section {
+  path: string;
+  title: string;
+  Page: ComponentType;
+  /** The page at `PATH/ID`. */
+  Item?: ComponentType<{ id: string }>;
+}
+
+const PAGES: Section[] = [
   { path: "/explore", title: "Explore", Page: Explorer },
+  { path: "/compare", title: "Compare", Page: Compare },
+  { path: "/regressions", title: "Regressions", Page: RegressionList, Item: RegressionPage },
 ];
 
 function NotFound() {
@@ -27,14 +40,15 @@ export function App() {
   const { pathname } = useAddress();
   if (session.token === null) return <SignIn refused={session.refused} />;
 
-  const Page = PAGES.find(({ path }) => path === pathname)?.Page ?? NotFound;
+  const [, section, id = ""] = /^(\/[^/]+)(?:\/([^/]+))?\/?$/.exec(pathname) ?? [];
+  const { Page = NotFound, Item = NotFound } = PAGES.find(({ path }) => path === section) ?? {};
   return (
     <>
       <header className="masthead">
         <Brand />
         <nav aria-label="Pages">
           {PAGES.map(({ path, title }) => (
-            <a key={path} href={path} aria-current={path === pathname ? "page" : undefined}>
+            <a key={path} href={path} aria-current={path === section ? "page" : undefined}>
               {title}
             </a>
           ))}
@@ -43,7 +57,7 @@ export function App() {
           Sign out
         </button>
       </header>
-      <Page />
+      {id === "" ? <Page /> : <Item key={id} id={id} />}
     </>
   );
 }

@@ -64,14 +64,34 @@ function describeBucket({ start, end, perSecond, coverage }: Bucket, { type, uni
   return coverage === null || coverage >= 1 ? rate : `${rate} · ${formatShare(coverage, 1)} coverage`;
 }
 
+/** A moment to point out, in Unix milliseconds. */
+export interface Mark {
+  time: number;
+  label: string;
+}
+
+function addMarks(plot: uPlot, marks: Mark[]): void {
+  for (const { time, label } of marks) {
+    const left = plot.valToPos(time / 1000, "x");
+    if (left < 0 || left > plot.over.clientWidth) continue;
+    const line = plot.over.appendChild(document.createElement("div"));
+    line.className = "mark";
+    line.textContent = label;
+    line.style.left = `${left}px`;
+  }
+}
+
 interface Props {
   series: Series;
+  marks?: Mark[];
+  /** What dragging does. */
+  dragTo?: string;
   onRange: (range: TimeRange) => void;
   /** Shown above the chart. */
   children: ReactNode;
 }
 
-export function RateChart({ series, onRange, children }: Props) {
+export function RateChart({ series, marks, dragTo = "pick a range", onRange, children }: Props) {
   const container = useRef<HTMLDivElement>(null);
   const { width, height } = useSize(container);
   const theme = useTheme();
@@ -98,6 +118,7 @@ export function RateChart({ series, onRange, children }: Props) {
         { stroke: theme("accent"), fill: theme("accent-fill"), width: 1.5, points: { show: false } },
       ],
       hooks: {
+        ready: [(plot) => addMarks(plot, marks ?? [])],
         setCursor: [
           (plot) => {
             const { left = -1 } = plot.cursor;
@@ -116,7 +137,7 @@ export function RateChart({ series, onRange, children }: Props) {
     };
     const plot = new uPlot(options, steps(buckets), container.current);
     return () => plot.destroy();
-  }, [series, buckets, theme, width, height]);
+  }, [series, buckets, marks, theme, width, height]);
 
   const pointed = buckets.find(({ start, end }) => start <= pointedAt && pointedAt < end);
   const { title, rateOf } = profileType(series.type);
@@ -126,7 +147,7 @@ export function RateChart({ series, onRange, children }: Props) {
       <header>
         {children}
         <span className={pointed ? "readout" : "readout muted"}>
-          {pointed ? describeBucket(pointed, series) : `${caption} · drag to pick a range`}
+          {pointed ? describeBucket(pointed, series) : `${caption} · drag to ${dragTo}`}
         </span>
       </header>
       <div className="plot" ref={container} role="img" aria-label={`${caption}, ${describeRange(series)}`} />

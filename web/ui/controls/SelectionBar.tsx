@@ -1,6 +1,6 @@
 // The controls that pick profiles: service, type, selector and time range.
 
-import { useState } from "react";
+import { useId, useState } from "react";
 import type { Selection } from "../api/types.ts";
 import { PROFILE_TYPES, profileType } from "../format/profile-types.ts";
 import { RangePicker } from "./RangePicker.tsx";
@@ -14,6 +14,8 @@ interface Props {
   typesWithData: string[] | undefined;
   onChange: (changes: Partial<Selection>) => void;
   onRefresh: () => void;
+  /** For a second bar, which shares the first one's type and Refresh button. */
+  secondary?: boolean;
 }
 
 function ServicePicker({ selection: { query }, services, onChange }: Props) {
@@ -41,7 +43,11 @@ function ServicePicker({ selection: { query }, services, onChange }: Props) {
   );
 }
 
-function TypePicker({ selection: { type }, typesWithData, onChange }: Props) {
+export function TypePicker({
+  selection: { type },
+  typesWithData,
+  onChange,
+}: Pick<Props, "selection" | "typesWithData" | "onChange">) {
   const types = [...new Set([...PROFILE_TYPES.keys(), ...(typesWithData ?? []), type])];
   const options = (withData: boolean) =>
     types
@@ -64,6 +70,7 @@ function TypePicker({ selection: { type }, typesWithData, onChange }: Props) {
 }
 
 function SelectorInput({ selection: { query }, onChange, onRefresh }: Props) {
+  const id = useId();
   // An edit is dropped when the selector changes some other way, such as by Back.
   const [edit, setEdit] = useState({ of: query, text: query });
   if (edit.of !== query) setEdit({ of: query, text: query });
@@ -78,9 +85,9 @@ function SelectorInput({ selection: { query }, onChange, onRefresh }: Props) {
         else onChange({ query: edited });
       }}
     >
-      <label htmlFor="selector">Selector</label>
+      <label htmlFor={id}>Selector</label>
       <input
-        id="selector"
+        id={id}
         autoComplete="off"
         spellCheck={false}
         placeholder={'{service="train", rank=~"0|1"}'}
@@ -96,10 +103,10 @@ export function SelectionBar(props: Props) {
   return (
     <div className="selection-bar">
       <ServicePicker {...props} />
-      <TypePicker {...props} />
+      {!props.secondary && <TypePicker {...props} />}
       <SelectorInput {...props} />
       <RangePicker range={props.selection} onChange={props.onChange} />
-      <button onClick={props.onRefresh}>Refresh</button>
+      {!props.secondary && <button onClick={props.onRefresh}>Refresh</button>}
     </div>
   );
 }

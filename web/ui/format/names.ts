@@ -70,3 +70,22 @@ export function place({ file, line }: Frame): string {
 export function shortPlace(frame: Frame): string {
   return place(frame).slice(frame.file.lastIndexOf("/") + 1);
 }
+
+type Named = Pick<Frame, "name" | "file">;
+
+/** Whether two frames are of one function, whatever their folders and lines. */
+export function isSameFunction(a: Named, b: Named): boolean {
+  const fileName = ({ file }: Named) => file.slice(file.lastIndexOf("/") + 1);
+  return a.name === b.name && fileName(a) === fileName(b);
+}
+
+/** A folded frame without its line and its closing bracket, which finds every line of the function. */
+export function withoutLine(folded: string): string {
+  return folded.replace(/(:\d+)?\)$/, "");
+}
+
+/** Whether a frame is of the function that a folded frame names, whatever their folders and lines. */
+export function isFunctionOf(frame: Frame, folded: string): boolean {
+  const bare = (text: string) => withoutLine(text).replace(/ \(.*\//, " (");
+  return frame.kind === "python" ? bare(frame.text) === bare(folded) : frame.text === folded;
+}

@@ -1,21 +1,20 @@
 // The selected frame in full, as text that can be read and copied.
 
-import type { Unit } from "../api/types.ts";
+import type { ReactNode } from "react";
 import { CopyButton } from "../controls/CopyButton.tsx";
 import { place } from "../format/names.ts";
-import { Figures } from "./Figures.tsx";
 import { KINDS } from "./kinds.ts";
 import { stackOf, type Node } from "./tree.ts";
 
 interface Props {
   node: Node;
-  total: number;
-  unit: Unit;
+  /** Its figures. */
+  children: ReactNode;
   /** Undefined if the node is zoomed to already. */
   onZoom: (() => void) | undefined;
 }
 
-export function Details({ node, total, unit, onZoom }: Props) {
+export function Details({ node, children, onZoom }: Props) {
   const { frame } = node;
   const stack = stackOf(node).map(({ text }) => text);
   return (
@@ -27,7 +26,7 @@ export function Details({ node, total, unit, onZoom }: Props) {
             <b>{frame.name}</b> <span className="muted">{place(frame)}</span>
           </p>
           <footer>
-            <Figures amounts={node} total={total} unit={unit} />
+            {children}
             <div className="actions">
               {onZoom && (
                 <button className="small" onClick={onZoom}>

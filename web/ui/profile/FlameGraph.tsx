@@ -1,8 +1,16 @@
 // The flame graph. Browsers cap a canvas at some 16,000 pixels, which 1,000 rows exceed, so the
 // canvas is only as tall as the view, and stays put while an empty element scrolls behind it.
 
-import { useLayoutEffect, useMemo, useRef, useState, type KeyboardEvent, type MouseEvent } from "react";
-import type { Frame, Unit } from "../api/types.ts";
+import {
+  useLayoutEffect,
+  useMemo,
+  useRef,
+  useState,
+  type KeyboardEvent,
+  type MouseEvent,
+  type ReactNode,
+} from "react";
+import type { Frame } from "../api/types.ts";
 import { useTheme } from "../app/theme.ts";
 import { useSize } from "../controls/use-size.ts";
 import { layOut, neighbour, nodeAt, ROW_HEIGHT } from "./layout.ts";
@@ -15,15 +23,18 @@ const CALLERS_IN_VIEW = 3;
 
 interface Props {
   tree: Tree;
-  unit: Unit;
   zoom: Node;
   selected: Node;
   matches: Set<Frame> | undefined;
+  /** What the tooltip says of a node. */
+  figures: (node: Node) => ReactNode;
+  /** Names a node's colour in `base.css`. By default that is its frame's kind. */
+  colourOf?: (node: Node) => string;
   onZoom: (node: Node) => void;
   onSelect: (node: Node) => void;
 }
 
-export function FlameGraph({ tree, unit, zoom, selected, matches, onZoom, onSelect }: Props) {
+export function FlameGraph({ tree, zoom, selected, matches, figures, colourOf, onZoom, onSelect }: Props) {
   const scroller = useRef<HTMLDivElement>(null);
   const canvas = useRef<HTMLCanvasElement>(null);
   const { width, height } = useSize(scroller);
@@ -48,9 +59,9 @@ export function FlameGraph({ tree, unit, zoom, selected, matches, onZoom, onSele
   useLayoutEffect(() => {
     if (!canvas.current || !scroller.current) return;
     // The effects above may have scrolled, and the state learns of that only a frame later.
-    const scene = { rows, zoom, selected, matches, theme, width, height };
+    const scene = { rows, zoom, selected, matches, colourOf, theme, width, height };
     paint(canvas.current, { ...scene, scrollTop: scroller.current.scrollTop });
-  }, [rows, zoom, selected, matches, theme, width, height, scrollTop]);
+  }, [rows, zoom, selected, matches, colourOf, theme, width, height, scrollTop]);
 
   const under = ({ x, y }: Point) => nodeAt(rows, x, y + scrollTop);
   const inCanvas = (event: MouseEvent): Point => {
@@ -92,7 +103,11 @@ export function FlameGraph({ tree, unit, zoom, selected, matches, onZoom, onSele
           }}
         />
       </div>
-      {hovered && <Tooltip at={pointer.inWindow} node={hovered} total={tree.root.total} unit={unit} />}
+      {hovered && (
+        <Tooltip at={pointer.inWindow} node={hovered}>
+          {figures(hovered)}
+        </Tooltip>
+      )}
     </div>
   );
 }

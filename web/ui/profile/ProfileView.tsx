@@ -1,18 +1,20 @@
 // One profile: its flame graph, its table and the selected frame. It makes no requests, so the
 // explorer and the single-file report share it.
 
-import { useMemo, useState, type ReactNode } from "react";
+import { useMemo, type ReactNode } from "react";
 import type { Profile } from "../api/types.ts";
 import type { Step } from "../app/address.ts";
 import { formatShare, plural } from "../format/units.ts";
 import { Details } from "./Details.tsx";
+import { Figures } from "./Figures.tsx";
 import { FlameGraph } from "./FlameGraph.tsx";
 import { KINDS } from "./kinds.ts";
 import "./profile.css";
 import { SearchBox } from "./SearchBox.tsx";
 import { TopTable } from "./TopTable.tsx";
 import { findFrames, totalUnder } from "./totals.ts";
-import { buildTree, contains, findNode, keyOf, type Node } from "./tree.ts";
+import { buildTree, type Node } from "./tree.ts";
+import { useFocus } from "./use-focus.ts";
 import type { View } from "./view.ts";
 
 interface Props {
@@ -34,21 +36,8 @@ export function ProfileView({ profile, view, onView, children }: Props) {
     [tree, frames],
   );
 
-  const zoomFound = useMemo(() => findNode(tree, view.zoom), [tree, view.zoom]);
-  const zoom = zoomFound ?? tree.root;
-  // A pick holds for the zoom that it was made in; after Back, the zoomed node is selected.
-  const [pick, setPick] = useState<{ key: string; zoom: string }>();
-  const selected = (pick?.zoom === view.zoom ? findNode(tree, pick.key) : undefined) ?? zoom;
-
-  const zoomTo = (node: Node) => {
-    setPick(undefined);
-    onView({ zoom: keyOf(node) }, "push");
-  };
-  const select = (node: Node) => {
-    const inView = contains(zoom, node) || contains(node, zoom);
-    if (!inView) onView({ zoom: "" }, "push");
-    setPick({ key: keyOf(node), zoom: inView ? view.zoom : "" });
-  };
+  const { zoom, zoomFound, selected, zoomTo, select } = useFocus(tree, view, onView);
+  const figures = (node: Node) => <Figures amounts={node} total={total} unit={unit} />;
 
   return (
     <section className="profile panel" aria-label="Profile">
@@ -88,12 +77,10 @@ export function ProfileView({ profile, view, onView, children }: Props) {
           </p>
         )}
       </header>
-      <FlameGraph {...{ tree, unit, zoom, selected, matches }} onZoom={zoomTo} onSelect={select} />
-      <Details
-        {...{ total, unit }}
-        node={selected}
-        onZoom={selected === zoom ? undefined : () => zoomTo(selected)}
-      />
+      <FlameGraph {...{ tree, zoom, selected, matches, figures }} onZoom={zoomTo} onSelect={select} />
+      <Details node={selected} onZoom={selected === zoom ? undefined : () => zoomTo(selected)}>
+        {figures(selected)}
+      </Details>
       <TopTable
         {...{ tree, unit, matches }}
         sort={view.sort}

@@ -1,6 +1,5 @@
-import type { Unit } from "../api/types.ts";
+import type { ReactNode } from "react";
 import { place, shortName } from "../format/names.ts";
-import { Figures } from "./Figures.tsx";
 import type { Node } from "./tree.ts";
 
 const DISTANCE = 14;
@@ -10,7 +9,7 @@ export interface Point {
   y: number;
 }
 
-export function Tooltip({ at, node, total, unit }: { at: Point; node: Node; total: number; unit: Unit }) {
+export function Tooltip({ at, node, children }: { at: Point; node: Node; children: ReactNode }) {
   // It opens toward the middle of the window, so that it needs no measuring to stay inside.
   const { clientWidth, clientHeight } = document.documentElement;
   const position = {
@@ -23,7 +22,7 @@ export function Tooltip({ at, node, total, unit }: { at: Point; node: Node; tota
         <span className={`swatch ${node.frame.kind}`} /> <b>{shortName(node.frame)}</b>
       </p>
       {node.frame.file && <p className="muted">{place(node.frame)}</p>}
-      <Figures amounts={node} total={total} unit={unit} />
+      {children}
     </div>
   );
 }

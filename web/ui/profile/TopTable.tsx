@@ -1,11 +1,10 @@
 // Every frame with its sums over the whole profile. It is also the flame graph's text alternative.
 
-import { Fragment, useMemo, useState } from "react";
+import { useMemo, useState } from "react";
 import type { Frame, Unit } from "../api/types.ts";
-import { shortName, shortPlace } from "../format/names.ts";
 import { formatAmount, formatCount, formatShare, plural } from "../format/units.ts";
 import { areFew } from "./evidence.ts";
-import { KINDS } from "./kinds.ts";
+import { FrameCell } from "./FrameCell.tsx";
 import { parseOrder, sortAfterClick, sortTotals, type Column } from "./sort.ts";
 import { totalsByFrame } from "./totals.ts";
 import type { Node, Tree } from "./tree.ts";
@@ -20,16 +19,6 @@ interface Props {
   selected: Frame;
   onSort: (sort: string) => void;
   onSelect: (node: Node) => void;
-}
-
-/** Lets a long name wrap between its parts, and not in the middle of a word. */
-function breakable(name: string) {
-  return name.split(/(?<=::|[<.(])/).map((part, index) => (
-    <Fragment key={index}>
-      {part}
-      <wbr />
-    </Fragment>
-  ));
 }
 
 export function TopTable({ tree, unit, sort, matches, selected, onSort, onSelect }: Props) {
@@ -77,13 +66,7 @@ export function TopTable({ tree, unit, sort, matches, selected, onSort, onSelect
               title={observations > 0 ? plural(observations, "observation") : undefined}
               onClick={() => onSelect(largest)}
             >
-              <th scope="row">
-                <button title={frame.text}>
-                  <span className={`swatch ${frame.kind}`} role="img" aria-label={KINDS.get(frame.kind)} />
-                  <span className="frame-name">{breakable(shortName(frame))}</span>{" "}
-                  <span className="frame-place muted">{shortPlace(frame) || KINDS.get(frame.kind)}</span>
-                </button>
-              </th>
+              <FrameCell frame={frame} />
               {cell(self)}
               {cell(total)}
             </tr>

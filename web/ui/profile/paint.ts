@@ -3,7 +3,6 @@
 import type { Frame } from "../api/types.ts";
 import type { Theme } from "../app/theme.ts";
 import { shortName, shortPlace, withoutNamespace } from "../format/names.ts";
-import { KINDS } from "./kinds.ts";
 import { ROW_HEIGHT, type Box, type Rows } from "./layout.ts";
 import { hashText, type Node } from "./tree.ts";
 
@@ -19,6 +18,8 @@ export interface Scene {
   zoom: Node;
   selected: Node;
   matches: Set<Frame> | undefined;
+  /** Names a node's colour, in place of its kind's. */
+  colourOf: ((node: Node) => string) | undefined;
   theme: Theme;
   width: number;
   height: number;
@@ -33,9 +34,13 @@ interface Label {
 const shades = new WeakMap<Frame, number>();
 const labels = new WeakMap<Frame, Label[]>();
 
-function remembered<T>(cache: WeakMap<Frame, T>, frame: Frame, make: () => T): T {
-  const value = cache.get(frame) ?? make();
-  cache.set(frame, value);
+function remembered<K, T>(
+  cache: { get: (key: K) => T | undefined; set: (key: K, value: T) => unknown },
+  key: K,
+  make: () => NoInfer<T>,
+): T {
+  const value = cache.get(key) ?? make();
+  cache.set(key, value);
   return value;
 }
 
@@ -55,7 +60,7 @@ function fitLabel(context: CanvasRenderingContext2D, frame: Frame, room: number)
 }
 
 export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
-  const { rows, zoom, selected, matches, theme, width, height, scrollTop } = scene;
+  const { rows, zoom, selected, matches, colourOf, theme, width, height, scrollTop } = scene;
   const context = canvas.getContext("2d");
   if (!context) return;
   // Setting the size clears the canvas too.
@@ -65,18 +70,22 @@ export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
   context.font = `12px ${theme("font")}`;
   context.textBaseline = "middle";
 
-  const colours = new Map([...KINDS.keys()].map((kind) => [kind, [theme(kind), theme(`on-${kind}`)]]));
+  const colours = new Map<string, [fill: string, onFill: string]>();
   const [ink, muted] = [theme("text"), theme("muted")];
 
   const paintBox = ({ node, left, right }: Box, top: number) => {
     const { frame } = node;
-    const [fill = muted, onFill = ink] = colours.get(frame.kind) ?? [];
+    const colour = colourOf?.(node) ?? frame.kind;
+    const [fill, onFill] = remembered(colours, colour, () => [
+      theme(colour) || muted,
+      theme(`on-${colour}`) || ink,
+    ]);
     const unmatched = matches?.has(frame) === false;
     const faded = unmatched || (node.depth < zoom.depth && !matches);
     const boxWidth = right - left > 3 ? right - left - 1 : right - left;
 
     if (faded) context.globalAlpha = unmatched ? UNMATCHED_OPACITY : CALLER_OPACITY;
-    else
+    else if (!colourOf)
       context.globalAlpha = remembered(
         shades,
         frame,

@@ -45,7 +45,10 @@ function hashStack(parent: number, frame: number): number {
   return ((mixed ^ (mixed >>> 15)) + 1) >>> 0;
 }
 
-export function buildTree({ frames, nodes: columns, total, low, high, observations }: Profile): Tree {
+/** What a tree is built from. */
+export type Outline = Pick<Profile, "frames" | "nodes" | "total" | "low" | "high" | "observations">;
+
+export function buildTree({ frames, nodes: columns, total, low, high, observations }: Outline): Tree {
   const root: Node = {
     frame: ROOT,
     parent: undefined,
@@ -100,6 +103,19 @@ export function keyOf(node: Node): string {
 export function findNode({ nodes }: Tree, key: string): Node | undefined {
   const hash = key === "" ? 0 : parseInt(key, 36);
   return nodes.find((node) => node.hash === hash);
+}
+
+/** Of the nodes whose frame passes a test, the first with the highest score. */
+export function bestNode(
+  { nodes }: Tree,
+  test: (frame: Frame) => boolean,
+  score: (node: Node) => number,
+): Node | undefined {
+  let best: Node | undefined;
+  for (const node of nodes) {
+    if (node.parent && test(node.frame) && (!best || score(node) > score(best))) best = node;
+  }
+  return best;
 }
 
 export function contains(ancestor: Node, node: Node): boolean {
