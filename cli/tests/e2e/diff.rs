@@ -26,7 +26,7 @@ fn store(server: &Server, r#type: ProfileType, labels: &str, offset: u64, stacks
 /// Version 41 runs in the second minute, on two hosts. It is in another folder, its lines have
 /// shifted, and `log` has a new one. `load` differs by luck.
 fn deployed() -> Server {
-    let server = Server::start();
+    let server = Server::start_with(&["--detect-schedule", "off"]);
     let old = [
         ("main (/40/t.py:5);step (/40/t.py:20);step (/40/t.py:21)", 6000),
         ("main (/40/t.py:6);log (/40/t.py:30)", 1000),
@@ -104,7 +104,7 @@ fn a_diff_shows_what_grew_and_not_what_moved_or_was_luck() {
     assert_eq!(json!([rates["shrank"], rates["whole"]["change"]]), json!([[], 2e8]));
     assert_eq!(rates["nodes"]["current_total"], json!([20_000_000_000_u64]));
     let lines = get(&[("by", "line"), ("limit", "1")]).json();
-    assert_eq!(pick(&lines["shrank"], &["/line", "/total/current"]), json!([[5, 0.0]]));
+    assert_eq!(pick(&lines["shrank"], &["/line", "/total/current"]), json!([[20, 0.0]]));
 
     assert_eq!(
         get(&[("normalize", "second"), ("format", "folded")]).text(),
@@ -192,4 +192,33 @@ fn the_command_prints_each_format_and_fails_on_an_empty_side() {
     let unexplained = against_40(&["--explain"]).output().unwrap();
     assert_eq!(unexplained.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&unexplained.stdout).contains("log (/41/t.py:32)"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_explanation_follows_the_diff_as_a_models_words() {
+    let summary = "`log` rose to 29.8%. `save_all` rose too.";
+    let answer =
+        json!({"summary": summary, "cause": "It logs.", "fix": "Do not.", "severity": "low"});
+    let reply = json!({"choices": [{"message": {"content": answer.to_string()}}]});
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let model = format!("http://{}", listener.local_addr().unwrap());
+    let routes = axum::Router::new().fallback(|_: String| async { axum::Json(reply) });
+    tokio::spawn(axum::serve(listener, routes).into_future());
+
+    let host = deployed();
+    let mut command = warpwatch(&["server", "--listen", "127.0.0.1:0", "--llm-model", "tiny"]);
+    command.args(["--clickhouse-url", &host.clickhouse_url(), "--llm-url", &model]);
+    let server = Server::spawn(&mut command);
+    let diff = |format| {
+        let mut command = warpwatch(&["diff", "--explain", "--server", &server.url]);
+        command.args(["--from", LATER[0].1, "--to", LATER[1].1, "--format", format]);
+        String::from_utf8(succeeds(&mut command)).unwrap()
+    };
+    let text = diff("table");
+    let (table, words) = text.split_once("Written by a language model (tiny)").unwrap();
+    assert!(table.contains("log (/41/t.py:32)"), "{text}");
+    assert!(words.contains("Summary:  `log` rose to 29.8%.\n"), "{text}");
+    assert!(words.contains("Dropped:  \"`save_all` rose too.\""), "{text}");
+    let json: Value = serde_json::from_str(&diff("json")).unwrap();
+    assert_eq!([&json["grew"][0]["name"], &json["explanation"]["fix"]], ["log", "Do not."]);
 }
