@@ -204,8 +204,12 @@ impl<'a> Suspect<'a> {
                 who => format!(" The other ranks wait for {who}, stuck in {frame}."),
             };
             if let Some(stack) = heaviest(profile, &causes[0].frame) {
-                let innermost =
-                    stack.iter().rev().take(3).map(|frame| wording::frame(&frame.to_string()));
+                let innermost = stack
+                    .iter()
+                    .rev()
+                    .filter(|frame| !frame.name.starts_with("0x"))
+                    .take(3)
+                    .map(|frame| wording::frame(&frame.to_string()));
                 let innermost = innermost.collect::<Vec<_>>().join(", under ");
                 regression.evidence.push(format!("The stack ends in {innermost}."));
                 fix = advice(&stack).unwrap_or(fix);

@@ -144,7 +144,7 @@ fn add_stragglers(batch: &mut Batch, is_faulty: bool) {
     // All of this job's ranks wait less than the other's, which is no fault.
     each_rank(batch, "straggles", "8", |one, _| _ = one.trains(0.4).talks("[all-reduce]"));
     each_rank(batch, "pipeline", "", |one, rank| {
-        _ = one.trains(decodes(rank == 3)).talks("[send]")
+        one.trains(decodes(rank == 3)).talks("[send]");
     });
     each_rank(batch, "independent", "", |one, rank| _ = one.trains(decodes(rank == 3)));
 }
