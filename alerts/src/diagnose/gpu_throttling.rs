@@ -259,12 +259,12 @@ mod tests {
             ("a hot moment", |_, step, figures| figures[1] = f64::from(step > 33)),
             ("idle", |gpu, _, figures| {
                 if gpu == 0 {
-                    (figures[POWER_CAP], figures[CLOCK]) = (0.0, 2e8)
+                    (figures[POWER_CAP], figures[CLOCK]) = (0.0, 2e8);
                 }
             }),
             ("another model", |gpu, _, figures| {
                 if gpu == 0 {
-                    (figures[MEMORY], figures[CLOCK]) = (42e9, 1e9)
+                    (figures[MEMORY], figures[CLOCK]) = (42e9, 1e9);
                 }
             }),
             ("the only busy one", |gpu, _, figures| {
@@ -282,7 +282,7 @@ mod tests {
     fn it_clears_only_well_below_the_limit_and_with_data() {
         for (later, cleared) in [(0.0, true), (0.1, false), (f64::NAN, false)] {
             let lines = host(|_, step, figures| {
-                figures[..=POWER_CAP].fill(if step < 25 { 1.0 } else { later })
+                figures[..=POWER_CAP].fill(if step < 25 { 1.0 } else { later });
             });
             assert_eq!(has_cleared(&lines, &Vec::from_iter(&lines), NOW), cleared, "{later}");
         }
