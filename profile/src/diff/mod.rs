@@ -184,7 +184,7 @@ impl Diff {
         for (at, function) in self.stacks.frames().enumerate() {
             let own = self.scale.compare([sums[0][at].own, sums[1][at].own]);
             let total = self.scale.compare([sums[0][at].total, sums[1][at].total]);
-            let has_grown = own.change > 0.0 || total.change > 0.0;
+            let has_grown = if column == Column::Own { own } else { total }.change > 0.0;
             let frame = self.lines.get(&at).filter(|_| has_grown).unwrap_or(function);
             let Frame { kind, name, file, line, .. } = frame.clone();
             rows.push((Row { frame: frame.to_string(), kind, name, file, line, own, total }, at));
