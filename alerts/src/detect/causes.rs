@@ -33,14 +33,13 @@ pub fn score(credit: f64, before: f64) -> f64 {
 }
 
 impl Contrast<'_> {
-    /// Whether a part's credit matters, is beyond sampling error, and shows in the whole.
+    /// Whether a part's credit matters, and is beyond sampling error.
     pub fn is_real(&self, totals: &Totals, credits: &[f64], part: Part) -> bool {
         let credit = credits[part.0];
         credit >= least_share(self.profile_type)
             && credit >= 4.0 * self.error(totals, part)
             // What is left over from a rename is that function's noise.
             && credit >= 0.15 * totals.excess(part)
-            && self.net() >= credit / 4.0 - 0.01
     }
 
     /// The function that best accounts for a suspect's growth, or with none for all growth.
@@ -51,7 +50,11 @@ impl Contrast<'_> {
     ) -> Option<Culprit> {
         let totals = self.totals(None);
         let (credits, within) = (self.credits(&totals), self.totals(suspect));
-        if suspect.is_some_and(|part| !self.is_real(&totals, &credits, part)) {
+        // The series of a function that cost has moved to says nothing of any cost that it has added.
+        let is_sound = |part| {
+            self.is_real(&totals, &credits, part) && credits[part.0] >= 0.8 * totals.excess(part)
+        };
+        if !suspect.is_none_or(is_sound) {
             return None;
         }
         let needed = suspect.map_or(0.0, |part| 0.4 * credits[part.0]);
@@ -79,6 +82,7 @@ impl Contrast<'_> {
         });
         let part =
             tied.map(|(_, part)| *part).max_by_key(|part| self.preference(&totals, *part))?;
+        (!self.has_moved_to(&totals, part, credits[part.0])).then_some(())?;
         Some(Culprit {
             part,
             frame: self.line_of(part),
@@ -139,10 +143,9 @@ impl Contrast<'_> {
             .stacks
             .iter()
             .filter(|stack| functions.lines.ancestry(stack.node).any(|frame| frame == line));
-        Some((
-            functions.lines.frame(line).clone(),
-            excess >= on_line.map(|stack| stack.after).sum::<f64>() / 2.0,
-        ))
+        let is_to_blame = excess >= on_line.map(|stack| stack.after).sum::<f64>() / 2.0
+            && self.share_of_gain(part, |stack| stack.is_new) >= 0.5;
+        Some((functions.lines.frame(line).clone(), is_to_blame))
     }
 
     /// The first culprit and those that account for what it leaves, the largest first.

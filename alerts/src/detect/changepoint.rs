@@ -13,7 +13,7 @@ const WILD: f64 = 4.0;
 const STRETCHES: usize = 12;
 /// How much surer a longer mean is taken to be than the longest whose error can be measured.
 /// Independent points would give 0.5.
-const DECAY: f64 = 0.25;
+const DECAY: f64 = 0.15;
 
 /// What to look for.
 #[derive(Clone, Copy, Debug)]
@@ -114,24 +114,24 @@ impl Test {
         (wander * (length as f64 / lag as f64).powf(DECAY), (2 * past.len() / length) as f64)
     }
 
-    /// Compares the points from `start` on with those before, whatever the outcome.
-    pub fn measure(&self, series: &[f64], start: usize) -> Rise {
+    /// The two levels, with the error that independent points would have.
+    fn compare(&self, series: &[f64], start: usize) -> (Rise, f64) {
         let (lag, baseline) = (series.len() - start, self.baseline(start, series.len() - start));
         let ((before, old_scatter), (after, new_scatter)) =
             (self.level(&series[baseline..start]), self.level(&series[start..]));
-        let (wander, freedom) =
-            Self::wander(&self.comparable(&series[..start], before, old_scatter), lag);
-        let sampling =
+        let variance =
             new_scatter.powi(2) / lag as f64 + old_scatter.powi(2) / (start - baseline) as f64;
+        let freedom = (series.len() - baseline) as f64;
+        (Rise { baseline, start, before, after, error: variance.sqrt(), freedom }, old_scatter)
+    }
+
+    /// Compares the points from `start` on with those before, whatever the outcome.
+    pub fn measure(&self, series: &[f64], start: usize) -> Rise {
+        let (rise, scatter) = self.compare(series, start);
+        let past = self.comparable(&series[..start], rise.before, scatter);
+        let (wander, freedom) = Self::wander(&past, series.len() - start);
         // `max` passes over a wander that could not be measured.
-        Rise {
-            baseline,
-            start,
-            before,
-            after,
-            error: wander.max(sampling.sqrt()),
-            freedom: freedom.max(4.0),
-        }
+        Rise { error: wander.max(rise.error), freedom: freedom.max(4.0), ..rise }
     }
 
     /// Whether a rise matters and is beyond its error.
@@ -182,8 +182,9 @@ impl Test {
         if start < 2 * self.hold || series.len() - start < self.hold {
             return None;
         }
-        let rise = self.measure(series, start);
-        (self.is_significant(&rise) && self.is_lasting_step(series, &rise)).then_some(rise)
+        let (plain, _) = self.compare(series, start);
+        (self.is_significant(&plain) && self.is_lasting_step(series, &plain)).then_some(())?;
+        Some(self.measure(series, start)).filter(|rise| self.is_significant(rise))
     }
 }
 

@@ -1,16 +1,17 @@
 //! Two profiles of one type side by side, scaled to the same amount of work.
 
-use rustc_hash::FxHashMap;
 use warpwatch_profile::time::Range;
 use warpwatch_profile::{Node, ProfileType, Selector};
 use warpwatch_store::{StackSum, StoreError};
 
 use super::Source;
 use super::functions::{Functions, Part};
-use super::robust::typical_ratio;
 use super::view::scale;
+use super::voters;
 use crate::roles::Role;
 
+/// A function with fewer samples on a side is too noisy to measure work by.
+const FEWEST_SAMPLES: f64 = 100.0;
 /// A cost that grew or shrank by this factor has appeared or gone, and may only have moved.
 const SHARPLY: f64 = 1.5;
 
@@ -52,40 +53,44 @@ impl Sums {
         of_type(ProfileType::Cpu).max(0.0)
     }
 
-    /// The own value and observations of each function or kernel, outside any role.
-    pub fn leaves(
-        &self,
-        functions: &Functions,
-        profile_type: ProfileType,
-    ) -> FxHashMap<Part, (f64, f64)> {
-        let mut leaves = FxHashMap::<_, (f64, f64)>::default();
+    /// Each call's own value.
+    fn own(&self, functions: &Functions, profile_type: ProfileType) -> Vec<f64> {
+        let mut own = vec![0.0; functions.calls.len()];
         for sum in self.of(profile_type) {
-            let call = functions.calls[functions.stack(sum.stack).1];
-            if call.role.is_none() {
-                let leaf = leaves.entry(call.part).or_default();
-                *leaf = (leaf.0 + sum.value, leaf.1 + sum.observations);
-            }
+            own[functions.stack(sum.stack).1] += sum.value;
         }
-        leaves
+        own
     }
 }
 
-/// How many times as much work the second side did, by what most functions of one type cost.
-pub fn work_ratio(functions: &Functions, [before, after]: [&Sums; 2], by: ProfileType) -> f64 {
-    let [old, new] = [before, after].map(|sums| sums.leaves(functions, by));
-    let mut shared: Vec<_> =
-        old.iter().filter_map(|(part, old)| Some((*old, *new.get(part)?))).collect();
-    shared.sort_by(|a, b| b.0.0.total_cmp(&a.0.0));
-    let (old_shared, new_shared) =
-        shared.iter().fold((0.0, 0.0), |sum, (old, new)| (sum.0 + old.0, sum.1 + new.0));
-    // With little in common there is no saying, and shares are compared.
-    if old_shared <= 0.3 * old.values().map(|leaf| leaf.0).sum::<f64>() {
-        return after.total(by) / before.total(by);
+/// How many times as much work the second side did, by what most functions of one type cost. `None`
+/// if much of the first side's work has stopped, as it does for an evaluation or a checkpoint.
+pub fn work_ratio(
+    functions: &Functions,
+    [before, after]: [&Sums; 2],
+    by: ProfileType,
+) -> Option<f64> {
+    let [old, new] = [before, after].map(|sums| sums.own(functions, by));
+    let [old_samples, new_samples] =
+        [before, after].map(|sums| sums.of(by).map(|sum| sum.observations).sum::<f64>());
+    let sure_share =
+        if new_samples > 0.0 { FEWEST_SAMPLES / old_samples.min(new_samples) } else { 0.0 };
+    let voters =
+        voters::choose(functions, &old, before.total(by) * sure_share.max(voters::LEAST_SHARE));
+    let mut totals = new.clone();
+    functions.add_up(&mut totals);
+    let totals = functions.by_part(&totals);
+    let ballots = voters.iter().map(|voter| (totals[voter.part.0] / voter.cost, voter.votes));
+    if voters.len() >= voters::FEWEST {
+        return voters::outcome(ballots);
     }
-    let is_sure = |seen: f64| seen == 0.0 || seen >= 100.0;
-    let sure = shared.iter().filter(|(old, new)| is_sure(old.1) && is_sure(new.1) && old.0 > 0.0);
-    let ratios: Vec<_> = sure.take(64).map(|(old, new)| new.0 / old.0).collect();
-    if ratios.len() >= 3 { typical_ratio(&ratios) } else { new_shared / old_shared }
+    // Too few to vote: work is all that has no role, and is on both sides.
+    let plain = || (0..old.len()).filter(|call| functions.calls[*call].role.is_none());
+    let shared = plain().filter(|call| old[*call] > 0.0 && new[*call] > 0.0);
+    let (old_shared, new_shared) =
+        shared.fold((0.0, 0.0), |sum, call| (sum.0 + old[call], sum.1 + new[call]));
+    let has_enough = old_shared > 0.3 * plain().map(|call| old[call]).sum::<f64>();
+    Some(if has_enough { new_shared / old_shared } else { after.total(by) / before.total(by) })
 }
 
 /// One recorded stack.
@@ -95,6 +100,8 @@ pub struct Stack {
     pub node: Node,
     pub call: usize,
     pub after: f64,
+    /// Whether its path of functions had no cost before.
+    pub is_new: bool,
     /// Its part of what its path of functions gained or lost.
     pub excess: f64,
 }
@@ -178,6 +185,7 @@ impl<'a> Contrast<'a> {
                 node,
                 call,
                 after: new,
+                is_new: before[call] == 0.0,
                 excess: if share > 0.0 { share * (after[call] - before[call]) } else { 0.0 },
             }
         };
@@ -198,9 +206,14 @@ impl<'a> Contrast<'a> {
             .for_each(|stack| stack.excess = 0.0);
     }
 
-    /// The change in the whole.
-    pub fn net(&self) -> f64 {
-        self.after.iter().sum::<f64>() - self.before.iter().sum::<f64>()
+    /// Whether some function elsewhere has lost much of its cost, and just what a part has gained.
+    pub fn has_moved_to(&self, totals: &Totals, part: Part, credit: f64) -> bool {
+        let within = self.totals(Some(part));
+        (0..totals.before.len()).map(Part).any(|other| {
+            let lost = within.excess(other) - totals.excess(other);
+            (0.75 * credit..1.33 * credit).contains(&lost)
+                && lost >= 0.25 * (totals.before[other.0] - within.before[other.0])
+        })
     }
 
     fn added_up(&self, is_wanted: impl Fn(usize) -> bool) -> [Vec<f64>; 2] {

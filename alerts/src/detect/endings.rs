@@ -27,7 +27,7 @@ fn series(
     }
     let view = View::new(history, regression.r#type)?;
     let values = history.functions.find(&regression.subject).and_then(|part| view.series(part));
-    let times = (0..view.points.len()).map(|at| view.point(at).start).collect();
+    let times = view.times();
     Some((view.test, times, values.unwrap_or_else(|| vec![0.0; view.points.len()])))
 }
 

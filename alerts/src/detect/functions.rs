@@ -61,7 +61,7 @@ pub struct Functions {
     of_frame: Vec<(Part, Option<Role>)>,
     of_node: Vec<usize>,
     children: FxHashMap<(usize, Part), usize>,
-    by_identity: FxHashMap<Frame, Part>,
+    by_identity: FxHashMap<String, Part>,
     /// The latest frame of each function.
     frames: Vec<Frame>,
 }
@@ -107,11 +107,8 @@ impl Functions {
     /// The part with a name, or the function of a frame in its folded form.
     pub fn find(&self, name: &str) -> Option<Part> {
         let (frame, own) = name.strip_suffix(OWN_TIME).map_or((name, 0), |frame| (frame, 1));
-        let named = self.by_identity.iter().find(|(known, _)| known.to_string() == frame);
-        let part = named
-            .map(|(_, part)| part)
-            .or_else(|| self.by_identity.get(&identity(&Frame::parse(frame))));
-        part.map(|part| Part(part.0 + own))
+        let by_frame = || self.by_identity.get(&identity(&Frame::parse(frame)).to_string());
+        self.by_identity.get(frame).or_else(by_frame).map(|part| Part(part.0 + own))
     }
 
     /// A call and its callers, leaf first.
@@ -155,7 +152,7 @@ impl Functions {
         let nodes = source.stacks(&ids, &mut self.lines).await?;
         for frame in self.lines.frames().skip(self.of_frame.len()) {
             let next = Part(self.part_count());
-            let part = *self.by_identity.entry(identity(frame)).or_insert(next);
+            let part = *self.by_identity.entry(identity(frame).to_string()).or_insert(next);
             match self.frames.get_mut(part.0 / 2) {
                 Some(latest) => latest.clone_from(frame),
                 None => self.frames.push(frame.clone()),

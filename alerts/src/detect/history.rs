@@ -47,8 +47,6 @@ pub struct History {
     pub end: i64,
     read_until: i64,
     ahead: VecDeque<Step>,
-    /// Rises by one each time that `work` is made afresh, which changes its scale.
-    pub generation: u64,
     since_renewal: usize,
 }
 
@@ -66,7 +64,6 @@ impl History {
             end: 0,
             read_until: 0,
             ahead: VecDeque::new(),
-            generation: 0,
             since_renewal: 0,
         }
     }
@@ -178,17 +175,17 @@ impl History {
             self.tracks.values_mut().for_each(|track| track.forget_before(oldest));
             self.tracks.retain(|_, track| !track.points.is_empty());
             self.versions = self.versions.split_off(&oldest);
-            (self.generation, self.since_renewal) = (self.generation + 1, 0);
+            self.since_renewal = 0;
         }
-        for (work, of) in [(&mut self.work, work_type), (&mut self.pace, ProfileType::GpuLaunches)]
-        {
-            match self.tracks.get(&of) {
-                Some(track) if is_due => {
-                    *work = Work::new(track, usual, of == ProfileType::GpuLaunches);
-                }
-                Some(track) => work.extend(track),
-                None => *work = Work::default(),
-            }
+        match self.tracks.get(&work_type) {
+            Some(track) if is_due => self.work = Work::by_functions(&self.functions, track, usual),
+            Some(track) => self.work.extend(track),
+            None => self.work = Work::default(),
+        }
+        match self.tracks.get(&ProfileType::GpuLaunches) {
+            Some(track) if is_due => self.pace = Work::by_kernels(track, usual),
+            Some(track) => self.pace.extend(track),
+            None => self.pace = Work::default(),
         }
     }
 }

@@ -10,6 +10,7 @@ use super::contrast::{Contrast, Sums, work_ratio};
 use super::functions::Part;
 use super::history::{History, range};
 use super::kernels::{Launches, Pace};
+use super::nuisance::Risen;
 use super::screen::{Suspect, is_steady, step_times};
 use super::view::{SECOND, View};
 use crate::Kind;
@@ -19,6 +20,7 @@ use crate::roles::Role;
 pub const PHASE_HOLDS: usize = 6;
 /// Another function than the suspect is named only if its own series rose by this many errors.
 const BELIEVABLE: f64 = 3.0;
+const MOST_SET_ASIDE: usize = 6;
 /// The types in which a slower step must show.
 pub const TIMES: [ProfileType; 4] =
     [ProfileType::Cpu, ProfileType::OffCpu, ProfileType::GpuWait, ProfileType::GpuTime];
@@ -104,7 +106,7 @@ impl Sides {
         let by = history.work_type().filter(|_| of != ProfileType::GpuTime).unwrap_or(of);
         let work = match pace {
             Some(pace) => self.sums[1].seconds / self.sums[0].seconds / (1.0 + pace.slowdown),
-            None => work_ratio(&history.functions, self.both(), by),
+            None => work_ratio(&history.functions, self.both(), by)?,
         };
         Contrast::new(&history.functions, self.both(), of, work)
     }
@@ -161,8 +163,7 @@ pub fn verdict(
 }
 
 /// Whether less traffic accounts for a culprit, where the job did less work.
-fn is_falling_traffic(contrast: &Contrast<'_>, sides: &Sides, first: &Culprit) -> bool {
-    let [old, new] = sides.both().map(|sums| sums.total(contrast.profile_type) / sums.seconds);
+fn is_falling_traffic(contrast: &Contrast<'_>, first: &Culprit, by_pace: bool) -> bool {
     let fall = 1.0 - contrast.rate;
     // What it would have gained by costing as much in each second as before.
     let as_fixed_cost = first.before * fall / contrast.rate;
@@ -180,7 +181,7 @@ fn is_falling_traffic(contrast: &Contrast<'_>, sides: &Sides, first: &Culprit) -
             && has_role < 0.5
             && contrast.share_of_gain(first.part, is_for_requests) >= 0.5;
     }
-    fall > 0.0 && new < old * (1.0 - fall / 2.0) && first.credit < 1.5 * as_fixed_cost
+    !by_pace && (0.5 * as_fixed_cost..1.5 * as_fixed_cost).contains(&first.credit)
 }
 
 /// Judges suspects that began together, the strongest first. `explained` are the parts that known
@@ -213,20 +214,42 @@ fn judge_one(
     (!is_faster && sides.sums[0].phase_share(&history.functions) < 0.5).then_some(())?;
     let in_type = |profile_type, part: Option<Part>, pace| {
         let mut contrast = sides.contrast(history, profile_type, pace)?;
+        let risen_by = part.map_or(0.0, |part| contrast.totals(None).excess(part));
         contrast.explain(explained);
         let view = View::new(history, profile_type);
-        let is_believable = |part| {
-            let rise = view.as_ref().and_then(|view| {
-                let start = Some(view.index(suspect.start))
-                    .filter(|at| (1..view.points.len()).contains(at))?;
-                Some(view.test.measure(&view.series(part)?, start))
-            });
-            suspect.series.is_none()
-                || rise.is_some_and(|rise| rise.size() >= BELIEVABLE * rise.error)
+        // How many errors a part's own series rose by, and whether traffic accounts for that.
+        let by_series = |part| {
+            let view = view.as_ref()?;
+            let (values, times) = (view.series(part)?, view.times());
+            let start =
+                Some(view.index(suspect.start)).filter(|at| (3..values.len()).contains(at))?;
+            let rise = view.test.measure(&values, start);
+            let risen =
+                Risen { test: view.test, rise, values: &values, times: &times, regressed: &[] };
+            Some((rise.size() / rise.error, risen.follows(&view.work())))
         };
-        let first = contrast.culprit(part, is_believable)?;
-        (!is_falling_traffic(&contrast, sides, &first))
-            .then(|| verdict(contrast, first, is_believable))
+        let is_believable = |other| {
+            part.is_none()
+                || by_series(other)
+                    .is_some_and(|(errors, follows)| errors >= BELIEVABLE && !follows)
+        };
+        // What traffic did is set aside first, or it would be put down to a caller.
+        for _ in 0..MOST_SET_ASIDE {
+            let is_traffic = |first: &Culprit| {
+                is_falling_traffic(&contrast, first, part.is_none())
+                    || part.is_some() && by_series(first.part).is_some_and(|(_, follows)| follows)
+            };
+            match contrast.culprit(part, |_| true)? {
+                first if is_traffic(&first) => contrast.explain(&[first.part]),
+                _ => {
+                    let first = contrast.culprit(part, is_believable)?;
+                    // A rise that is mostly accounted for is no evidence for what is left of it.
+                    let left = part.map_or(0.0, |part| contrast.totals(None).excess(part));
+                    return (left >= risen_by / 2.0).then(|| verdict(contrast, first, is_believable));
+                }
+            }
+        }
+        None
     };
     let found = if let Some((profile_type, part)) = suspect.series {
         in_type(profile_type, Some(part), None)?

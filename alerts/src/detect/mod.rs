@@ -31,6 +31,7 @@ mod standing;
 mod track;
 mod versions;
 mod view;
+mod voters;
 mod words;
 mod work;
 
@@ -187,7 +188,9 @@ impl Detector {
                 .filter(|one| !self.is_known(open.iter().copied().chain(&review.began), one))
                 .collect();
             let Some(lead) = news.first() else { continue };
-            let ranges = [range(lead.baseline, lead.start), range(lead.start, self.history.end)];
+            let starts = news.iter().map(|one| one.start);
+let (first, last) = starts.fold((lead.start, lead.start), |(first, last), at| (first.min(at), last.max(at)));
+let ranges = [range(lead.baseline, first), range(last, self.history.end)];
             let of = lead.series.map_or(warpwatch_profile::ProfileType::GpuLaunches, |(of, _)| of);
             let sides = Sides::read(&mut self.history, source, of, ranges).await?;
             let explained =

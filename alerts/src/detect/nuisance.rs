@@ -1,7 +1,7 @@
 //! Reasons why a real rise is no regression, as far as its series can tell.
 
 use super::changepoint::{Rise, Test};
-use super::robust::{mean, median};
+use super::robust::{median, spread, thinned};
 
 const DAY: i64 = 86_400_000;
 
@@ -48,7 +48,7 @@ impl Risen<'_> {
             run[0]
                 && points.start > 0
                 && points.end < start
-                && 3 * run.len() >= 2 * lasted
+                && 3 * run.len() >= (2 * lasted).max(3 * self.test.hold)
                 && median(self.values[points].iter().copied()) > before + 0.75 * self.rise.size()
         })
     }
@@ -70,21 +70,23 @@ impl Risen<'_> {
     /// Whether traffic accounts for it: in the past, this cost has followed the amount of work so
     /// closely that the change in work predicts the rise. A fixed cost and a polling loop both do.
     pub fn follows(&self, work: &[f64]) -> bool {
-        let (start, hold) = (self.rise.start, self.test.hold);
-        let medians = |(values, work): (&[f64], &[f64])| {
-            (1.0 / median(work.iter().copied()), median(values.iter().copied()))
+        let Rise { baseline, start, .. } = self.rise;
+        let past = thinned(start.saturating_sub(60 * self.test.hold)..start, 720);
+        let mut past: Vec<_> = past.map(|at| (1.0 / work[at], self.values[at])).collect();
+        past.sort_by(|a, b| a.0.total_cmp(&b.0));
+        // Tukey's resistant line, through the medians of the outer thirds.
+        let centre = |points: &[(f64, f64)]| {
+            (median(points.iter().map(|point| point.0)), median(points.iter().map(|point| point.1)))
         };
-        let past: Vec<_> =
-            self.values[..start].chunks(hold).zip(work.chunks(hold)).map(medians).collect();
-        let (x, y) = (mean(past.iter().map(|pair| pair.0)), mean(past.iter().map(|pair| pair.1)));
-        let moment =
-            |of: &dyn Fn(f64, f64) -> f64| mean(past.iter().map(|pair| of(pair.0 - x, pair.1 - y)));
-        let (xx, xy, yy) = (moment(&|x, _| x * x), moment(&|x, y| x * y), moment(&|_, y| y * y));
-        let [then, now] = [&work[self.rise.baseline..start], &work[start..]]
-            .map(|work| 1.0 / median(work.iter().copied()));
-        past.len() >= 10
-            && xx.sqrt() > 0.05 * x
-            && xy * xy > 0.5 * xx * yy
-            && xy / xx * (now - then) > self.rise.size() / 2.0
+        let (low, high) =
+            (centre(&past[..past.len() / 3]), centre(&past[past.len() - past.len() / 3..]));
+        let slope = (high.1 - low.1) / (high.0 - low.0);
+        let scatter = |slope: f64| {
+            let residuals = past.iter().map(|(x, y)| y - slope * x);
+            spread(residuals.clone(), median(residuals))
+        };
+        let [then, now] =
+            [&work[baseline..start], &work[start..]].map(|work| 1.0 / median(work.iter().copied()));
+        scatter(slope) < 0.8 * scatter(0.0) && slope * (now - then) > self.rise.size() / 2.0
     }
 }

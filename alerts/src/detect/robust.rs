@@ -5,7 +5,18 @@ const MAD_TO_SIGMA: f64 = 1.4826;
 
 /// NaN for no values.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
+    // Most lists are short, and this is the detector's innermost loop.
+    let (mut values, mut short, mut count) = (values.into_iter().fuse(), [0.0; 16], 0);
+    for (slot, value) in short.iter_mut().zip(&mut values) {
+        (*slot, count) = (value, count + 1);
+    }
+    let mut long: Vec<f64> = values.collect();
+    let values = if long.is_empty() {
+        &mut short[..count]
+    } else {
+        long.extend(short);
+        &mut long[..]
+    };
     let (middle, is_even) = (values.len() / 2, values.len().is_multiple_of(2));
     if values.is_empty() {
         return f64::NAN;
@@ -30,12 +41,4 @@ pub fn spread(values: impl IntoIterator<Item = f64>, centre: f64) -> f64 {
 pub fn thinned(range: std::ops::Range<usize>, most: usize) -> impl Iterator<Item = usize> + Clone {
     let stride = range.len().div_ceil(most).max(1);
     range.rev().step_by(stride)
-}
-
-/// The factor by which most of some costs have changed, given each one's ratio. A change in a few
-/// of them, however costly, does not move it.
-pub fn typical_ratio(ratios: &[f64]) -> f64 {
-    let centre = median(ratios.iter().copied());
-    let reach = 2.5 * spread(ratios.iter().copied(), centre);
-    mean(ratios.iter().copied().filter(|ratio| (ratio - centre).abs() <= reach))
 }

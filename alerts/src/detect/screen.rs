@@ -32,9 +32,8 @@ pub struct Suspect {
 
 #[derive(Clone, Default)]
 pub struct Screen {
-    /// Each series' error at each lag, as it was last measured.
-    errors: FxHashMap<(ProfileType, Part, usize), f64>,
-    generation: u64,
+    /// Each series' error at each lag, as a multiple of the least rise, and until when that holds.
+    errors: FxHashMap<(ProfileType, Part, usize), (f64, i64)>,
     /// Series that were cleared, and until when that holds.
     cleared: FxHashMap<Option<(ProfileType, Part)>, i64>,
     /// The end of the history at the last look.
@@ -71,9 +70,7 @@ impl Screen {
 
     /// The strongest first.
     pub fn look(&mut self, history: &History, regressed: &[(i64, i64)]) -> Vec<Suspect> {
-        if std::mem::replace(&mut self.generation, history.generation) != history.generation {
-            self.errors.clear();
-        }
+        self.errors.retain(|_, (_, until)| *until > history.end);
         self.cleared.retain(|_, until| *until > history.end);
         let looked = std::mem::replace(&mut self.looked, history.end);
         // A long lag is tested only once a twelfth of it is new.
@@ -132,8 +129,9 @@ impl Screen {
             for lag in lags.iter().copied().filter(|lag| lag + 2 * test.hold <= count) {
                 let start = count - lag;
                 let size = rough(start..count) - rough(test.baseline(start, lag)..start);
-                let known_error = self.errors.get(&(key.0, key.1, lag));
-                if size < (0.7 * test.least).max(WORTH_TESTING * known_error.unwrap_or(&0.0)) {
+                let known_error =
+                    self.errors.get(&(key.0, key.1, lag)).map(|(error, _)| error * test.least);
+                if size < (0.7 * test.least).max(WORTH_TESTING * known_error.unwrap_or(0.0)) {
                     continue;
                 }
                 let values: &Vec<_> =
@@ -141,14 +139,14 @@ impl Screen {
                 // The error of a quiet stretch, since a change within the lag would swell it.
                 if known_error.is_none() && start >= lag + 2 * test.hold {
                     let error = test.measure(&values[..start], start - lag).error;
-                    self.errors.insert((key.0, key.1, lag), error);
+                    let until = history.end + (count / 3).min(60 * test.hold) as i64 * history.step;
+                    self.errors.insert((key.0, key.1, lag), (error / test.least, until));
                     if size < WORTH_TESTING * error {
                         continue;
                     }
                 }
                 let Some(rise) = test.rise(values, lag) else { continue };
-                let times: Vec<_> = (0..count).map(|at| view.point(at).start).collect();
-                let work: Vec<_> = view.points.iter().map(|(_, work)| *work).collect();
+                let (times, work) = (view.times(), view.work());
                 let (risen, found) = (
                     Risen { test, rise, values, times: &times, regressed },
                     suspect(Some(key), &rise, &times),

@@ -37,8 +37,8 @@ pub struct Track {
     pub points: Vec<Point>,
     /// Each is as long as `points`.
     pub series: BTreeMap<Part, Vec<f32>>,
-    /// The parts whose cost is mostly under a role, and so says little of how much work is done.
-    pub has_role: BTreeMap<Part, bool>,
+    /// Each call's own cost, summed over the last hundred steps or so.
+    pub lately: Vec<f64>,
 }
 
 impl Track {
@@ -52,20 +52,21 @@ impl Track {
     ) {
         let mut point =
             Point { start: watched.start, seconds: watched.seconds, ..Point::default() };
-        let (mut values, mut in_roles) =
-            (vec![0.0; functions.calls.len()], vec![0.0; functions.part_count()]);
+        let mut values = vec![0.0; functions.calls.len()];
         for (id, value) in stacks {
             let (call, value) = (functions.stack(*id).1, f64::from(*value) / watched.seconds);
             let role = functions.calls[call].role;
             match role {
-                Some(role) => {
-                    point.by_role[role as usize] += value;
-                    in_roles[functions.calls[call].part.0] += value;
-                }
+                Some(role) => point.by_role[role as usize] += value,
                 None => point.plain += value,
             }
             values[call] += if role == Some(Role::Idle) { 0.0 } else { value };
         }
+        self.lately.resize(values.len(), 0.0);
+        self.lately
+            .iter_mut()
+            .zip(&values)
+            .for_each(|(lately, value)| *lately = 0.99 * *lately + value);
         functions.add_up(&mut values);
         point.total = values[0];
         if watched.total > 0.0 {
@@ -86,7 +87,6 @@ impl Track {
                 let mut series = vec![0.0; self.points.len()];
                 series.push(value as f32);
                 self.series.insert(Part(at), series);
-                self.has_role.insert(Part(at), in_roles[at] > value / 2.0);
             }
         }
         self.points.push(point);
@@ -103,7 +103,6 @@ impl Track {
             series.drain(..count);
             series[from..].iter().any(|value| *value > 0.0)
         });
-        self.has_role.retain(|part, _| self.series.contains_key(part));
     }
 
     /// The first point at or after a time.

@@ -17,7 +17,7 @@ pub const SECOND: f64 = 1e9;
 /// The smallest change that is reported, as a share of [`View::scale`].
 pub fn least_share(profile_type: ProfileType) -> f64 {
     match profile_type {
-        ProfileType::Cpu => 0.003,
+        ProfileType::Cpu => 0.002,
         ProfileType::GpuTime => 0.01,
         ProfileType::OffCpu | ProfileType::GpuWait => 0.02,
         _ => 0.1,
@@ -70,8 +70,13 @@ impl<'a> View<'a> {
         Some(Self { profile_type, track, points, test })
     }
 
-    pub fn point(&self, at: usize) -> &Point {
-        &self.track.points[self.points[at].0]
+    /// The start of each point.
+    pub fn times(&self) -> Vec<i64> {
+        self.points.iter().map(|(at, _)| self.track.points[*at].start).collect()
+    }
+
+    pub fn work(&self) -> Vec<f64> {
+        self.points.iter().map(|(_, work)| *work).collect()
     }
 
     /// The first point at or after a time.

@@ -171,7 +171,7 @@ impl Service {
         }
         let now = self.now;
         let cycle = self.phases.map(|phase| (phase + TAU * now as f64 / DAY as f64).sin());
-        let (mut nodes, mut traffic, mut spike) = (NODES, 0.8 + 0.2 * cycle[0], 1.0);
+        let (mut nodes, mut traffic, mut spike) = (NODES, 0.75 + 0.2 * cycle[0], 1.0);
         for (span, nuisance) in
             self.plan.clone().into_iter().filter(|(span, _)| span.contains(&now))
         {
@@ -208,7 +208,7 @@ impl Service {
             let is_in = |picked: &[bool]| picked.get(at) == Some(&true);
             let share = match stack.activity {
                 Activity::Background => BACKGROUND,
-                Activity::Polling => 1.0 - BACKGROUND - traffic * (1.0 - BACKGROUND),
+                Activity::Polling => (1.0 - BACKGROUND - busy).max(0.0),
                 _ if stack.activity != activity => return 0.0,
                 _ => {
                     busy / all
