@@ -233,23 +233,20 @@ fn judge_one(
                 || by_series(other)
                     .is_some_and(|(errors, follows)| errors >= BELIEVABLE && !follows)
         };
+        let is_traffic = |contrast: &Contrast<'_>, first: &Culprit| {
+            is_falling_traffic(contrast, first, part.is_none())
+                || part.is_some() && by_series(first.part).is_some_and(|(_, follows)| follows)
+        };
         // What traffic did is set aside first, or it would be put down to a caller.
         for _ in 0..MOST_SET_ASIDE {
-            let is_traffic = |first: &Culprit| {
-                is_falling_traffic(&contrast, first, part.is_none())
-                    || part.is_some() && by_series(first.part).is_some_and(|(_, follows)| follows)
-            };
-            match contrast.culprit(part, |_| true)? {
-                first if is_traffic(&first) => contrast.explain(&[first.part]),
-                _ => {
-                    let first = contrast.culprit(part, is_believable)?;
-                    // A rise that is mostly accounted for is no evidence for what is left of it.
-                    let left = part.map_or(0.0, |part| contrast.totals(None).excess(part));
-                    return (left >= risen_by / 2.0).then(|| verdict(contrast, first, is_believable));
-                }
-            }
+            let largest = contrast.culprit(None, |_| true).filter(|first| is_traffic(&contrast, first));
+            let Some(Culprit { part, .. }) = largest else { break };
+            contrast.explain(&[part]);
         }
-        None
+        let first = contrast.culprit(part, is_believable).filter(|first| !is_traffic(&contrast, first))?;
+        // A rise that is mostly accounted for is no evidence for what is left of it.
+        let left = part.map_or(0.0, |part| contrast.totals(None).excess(part));
+        (left >= risen_by / 2.0).then(|| verdict(contrast, first, is_believable))
     };
     let found = if let Some((profile_type, part)) = suspect.series {
         in_type(profile_type, Some(part), None)?

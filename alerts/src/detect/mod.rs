@@ -189,8 +189,9 @@ impl Detector {
                 .collect();
             let Some(lead) = news.first() else { continue };
             let starts = news.iter().map(|one| one.start);
-let (first, last) = starts.fold((lead.start, lead.start), |(first, last), at| (first.min(at), last.max(at)));
-let ranges = [range(lead.baseline, first), range(last, self.history.end)];
+            let (first, last) = starts
+                .fold((lead.start, lead.start), |(first, last), at| (first.min(at), last.max(at)));
+            let ranges = [range(lead.baseline, first), range(last, self.history.end)];
             let of = lead.series.map_or(warpwatch_profile::ProfileType::GpuLaunches, |(of, _)| of);
             let sides = Sides::read(&mut self.history, source, of, ranges).await?;
             let explained =

@@ -115,6 +115,7 @@ mod tests {
             facts: [("torch".into(), torch.into()), ("python".into(), "3.12".into())].into(),
             seconds: 100.0,
             uses_gpu: true,
+            ..Run::default()
         };
         (0..8).map(run).collect()
     }
