@@ -44,7 +44,7 @@ class Bench:
         )
 
     def added(self, command: list[Any], flags: list[str], figure: Callable[[Any], float]) -> float:
-        """What an agent with no budget adds to a figure, as the median of shuffled pairs of runs."""
+        """What an agent with no budget adds to a figure, as the median over pairs of runs."""
         differences = []
         for _ in range(ROUNDS):
             results = {}

@@ -36,7 +36,10 @@ impl Contrast<'_> {
     /// Whether a part's credit matters, and is beyond sampling error.
     pub fn is_real(&self, totals: &Totals, credits: &[f64], part: Part) -> bool {
         let credit = credits[part.0];
-        credit >= least_share(self.profile_type)
+        let before = totals.before[part.0];
+        // Work that is judged by a vote is a little off, and cannot judge a function that is most of it.
+        let doubt = if self.is_by_pace { 0.0 } else { before * (0.015 + 0.15 * before.min(1.0).powi(2)) };
+        credit >= least_share(self.profile_type).max(doubt)
             && credit >= 4.0 * self.error(totals, part)
             // What is left over from a rename is that function's noise.
             && credit >= 0.15 * totals.excess(part)

@@ -131,6 +131,8 @@ pub struct Contrast<'a> {
     pub unit: f64,
     /// How many times as much work is done in such a second.
     pub rate: f64,
+    /// Whether work was counted in steps, and not judged by the functions themselves.
+    pub is_by_pace: bool,
     /// What one observation adds, on each side.
     quanta: [f64; 2],
 }
@@ -191,7 +193,7 @@ impl<'a> Contrast<'a> {
         };
         let stacks = by_stack.into_iter().map(stack).collect();
         let (unit, rate) = (whole / sides[1].seconds, work * sides[0].seconds / sides[1].seconds);
-        Some(Self { profile_type, functions, stacks, before, after, unit, rate, quanta })
+        Some(Self { profile_type, functions, stacks, before, after, unit, rate, is_by_pace: false, quanta })
     }
 
     /// Takes the change out of the stacks that pass through some parts, since it is accounted for.

@@ -108,7 +108,9 @@ impl Sides {
             Some(pace) => self.sums[1].seconds / self.sums[0].seconds / (1.0 + pace.slowdown),
             None => work_ratio(&history.functions, self.both(), by)?,
         };
-        Contrast::new(&history.functions, self.both(), of, work)
+        let mut contrast = Contrast::new(&history.functions, self.both(), of, work)?;
+        contrast.is_by_pace = pace.is_some();
+        Some(contrast)
     }
 
     /// The job's pace on both sides, if it repeats a step.
@@ -239,11 +241,13 @@ fn judge_one(
         };
         // What traffic did is set aside first, or it would be put down to a caller.
         for _ in 0..MOST_SET_ASIDE {
-            let largest = contrast.culprit(None, |_| true).filter(|first| is_traffic(&contrast, first));
+            let largest =
+                contrast.culprit(None, |_| true).filter(|first| is_traffic(&contrast, first));
             let Some(Culprit { part, .. }) = largest else { break };
             contrast.explain(&[part]);
         }
-        let first = contrast.culprit(part, is_believable).filter(|first| !is_traffic(&contrast, first))?;
+        let first =
+            contrast.culprit(part, is_believable).filter(|first| !is_traffic(&contrast, first))?;
         // A rise that is mostly accounted for is no evidence for what is left of it.
         let left = part.map_or(0.0, |part| contrast.totals(None).excess(part));
         (left >= risen_by / 2.0).then(|| verdict(contrast, first, is_believable))

@@ -18,11 +18,18 @@ pub struct Risen<'a> {
 
 impl Risen<'_> {
     pub fn is_nuisance(&self) -> bool {
-        self.is_recovery() || self.has_precedent() || self.is_daily()
+        self.may_be_drift() || self.is_recovery() || self.has_precedent() || self.is_daily()
     }
 
     fn was_regressed(&self, at: usize) -> bool {
         self.regressed.iter().any(|(from, to)| (*from..*to).contains(&self.times[at]))
+    }
+
+    /// In a service's first day there is no telling a slow and small rise from a daily cycle.
+    fn may_be_drift(&self) -> bool {
+        let Rise { start, before, .. } = self.rise;
+        let is_young = self.times[start] - self.times[0] < DAY;
+        is_young && start < 12 * (self.values.len() - start) && self.rise.size() < before / 4.0
     }
 
     /// It has only come back from a dip, such as an evaluation in which it does not run.

@@ -5,7 +5,6 @@
 //! has a majority, however costly it is and however many functions it has.
 
 use super::functions::{Functions, Part};
-use super::robust::mean;
 
 /// With fewer voters there is no majority.
 pub const FEWEST: usize = 3;
@@ -13,6 +12,10 @@ pub const FEWEST: usize = 3;
 pub const LEAST_SHARE: f64 = 0.003;
 /// A voter has this much of its cost in one place, so that it speaks for one branch.
 const PURITY: f64 = 0.9;
+
+/// A branch gets votes for this many of its voters at most. So the main loop outvotes a thread that
+/// polls and one that reports health, and yet the three parts of a step are equals.
+const LARGEST_CLAIM: f64 = 4.0;
 
 #[derive(Clone, Copy)]
 pub struct Voter {
@@ -42,11 +45,11 @@ pub fn choose(functions: &Functions, own: &[f64], least: f64) -> Vec<Voter> {
         is_voter[at] = counts[at] < 2.0 && plain[at] > least.max(PURITY * parts[call.part.0]);
         counts[at] = if is_voter[at] { 1.0 } else { counts[at] };
         counts[call.parent] += counts[at];
-        claims[call.parent] += counts[at].sqrt();
+        claims[call.parent] += counts[at].min(LARGEST_CLAIM);
     }
     let (mut votes, mut voters) = (vec![1.0; own.len()], Vec::new());
     for (at, call) in calls.iter().enumerate().skip(1).filter(|(at, _)| counts[*at] > 0.0) {
-        votes[at] = votes[call.parent] * counts[at].sqrt() / claims[call.parent];
+        votes[at] = votes[call.parent] * counts[at].min(LARGEST_CLAIM) / claims[call.parent];
         if is_voter[at] && votes[at] > 0.0 {
             voters.push(Voter {
                 part: call.part,
@@ -81,7 +84,7 @@ pub fn outcome(ballots: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
     // Two fifths of a normal distribution lie within half a standard deviation.
     let distances = ballots.iter().map(|(ratio, votes)| ((ratio - centre).abs(), *votes));
     let reach = 4.0 * quantile(distances.collect(), 0.4);
-    Some(mean(
-        ballots.iter().map(|(ratio, _)| *ratio).filter(|ratio| (ratio - centre).abs() <= reach),
-    ))
+    let agreeing = ballots.iter().filter(|(ratio, _)| (ratio - centre).abs() <= reach);
+    let (sum, votes) = agreeing.fold((0.0, 0.0), |all, (ratio, votes)| (all.0 + ratio * votes, all.1 + votes));
+    Some(sum / votes)
 }

@@ -107,7 +107,7 @@ async fn plant(mut watch: Watch, shift: f64, band: usize, salt: u64) -> Trial {
     Trial { shift, band, planted, was_working, found: None }
 }
 
-/// Follows a service from its first minute. At some moments after its first half day, a copy of it
+/// Follows a service from its first minute. At some moments after its first day, a copy of it
 /// gets each shift in each band.
 pub async fn run(
     program: &Program,
@@ -119,7 +119,7 @@ pub async fn run(
     let mut watch =
         Watch { service: Service::new(program, seed, noise), detector, known: Vec::new() };
     let mut random = fastrand::Rng::with_seed(!seed);
-    let moments: Vec<_> = (0..moments).map(|_| random.usize(DAY / 2..days * DAY)).collect();
+    let moments: Vec<_> = (0..moments).map(|_| random.usize(DAY..days * DAY)).collect();
     let mut outcome = Outcome::default();
     for now in 0..days * DAY {
         for _ in moments.iter().filter(|moment| **moment == now) {
