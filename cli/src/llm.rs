@@ -92,10 +92,11 @@ pub fn router(
     store: Store,
     token: Token,
     shutdown: &CancellationToken,
+    tasks: &mut tokio::task::JoinSet<()>,
 ) -> axum::Router {
     let Some(model) = settings.0 else { return warpwatch_query_api::router(store, token) };
     let (router, explainer) = warpwatch_query_api::router_with_model(store, token, model);
     let shutdown = shutdown.clone();
-    tokio::spawn(async move { explain_new(&explainer, &shutdown).await });
+    tasks.spawn(async move { explain_new(&explainer, &shutdown).await });
     router
 }

@@ -127,8 +127,6 @@ pub async fn start(args: &Args) -> Result<Running> {
 
     let shutdown = CancellationToken::new();
     let ingest = warpwatch_ingest::service(store.clone(), token.clone(), shutdown.clone()).await?;
-    let router = llm::router(model, store.clone(), token.clone(), &shutdown)
-        .route_service(&format!("{}{{method}}", warpwatch_ingest::PATH), ingest);
     let mut address = listener.local_addr()?;
     tracing::info!("listening on {address}");
     if address.ip().is_unspecified() {
@@ -138,7 +136,9 @@ pub async fn start(args: &Args) -> Result<Running> {
             Ipv6Addr::LOCALHOST.into()
         });
     }
-    let alerting = alerting.start(&store, &format!("http://{address}"), &shutdown)?;
+    let mut alerting = alerting.start(&store, &format!("http://{address}"), &shutdown)?;
+    let router = llm::router(model, store, token.clone(), &shutdown, &mut alerting)
+        .route_service(&format!("{}{{method}}", warpwatch_ingest::PATH), ingest);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let serving =
         axum::serve(listener, router).with_graceful_shutdown(shutdown.clone().cancelled_owned());

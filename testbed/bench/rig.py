@@ -62,7 +62,9 @@ class Server:
     def __init__(self, cleanup: ExitStack, warpwatch: str, cores: str | None = None) -> None:
         self.warpwatch = warpwatch
         target = scratch(cleanup)
-        flags = ["--listen", "127.0.0.1:0", "--data-dir", target.folder / "data"]
+        self.data_dir = target.folder / "data"
+        # A scheduled review would take a core from whatever is being timed.
+        flags = ["--listen", "127.0.0.1:0", "--data-dir", self.data_dir, "--detect-schedule", "off"]
         tool = Tool(target, *on_cores(cores), warpwatch, "server", *flags, env=ENVIRONMENT)
         self.url = tool.wait_for(r"ready: (http://[\d.:]+)/")[1]
 

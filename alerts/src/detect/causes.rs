@@ -19,6 +19,7 @@ pub struct Culprit {
     pub part: Part,
     /// Its frame, with the line that grew most.
     pub frame: Frame,
+    pub is_new: bool,
     pub before: f64,
     pub credit: f64,
     /// The line of the job's own code under which most of that lies, and whether that line is
@@ -38,7 +39,8 @@ impl Contrast<'_> {
         let credit = credits[part.0];
         let before = totals.before[part.0];
         // Work that is judged by a vote is a little off, and cannot judge a function that is most of it.
-        let doubt = if self.is_by_pace { 0.0 } else { before * (0.015 + 0.15 * before.min(1.0).powi(2)) };
+        let doubt =
+            if self.is_by_pace { 0.0 } else { before * (0.015 + 0.15 * before.min(1.0).powi(2)) };
         credit >= least_share(self.profile_type).max(doubt)
             && credit >= 4.0 * self.error(totals, part)
             // What is left over from a rename is that function's noise.
@@ -83,12 +85,12 @@ impl Contrast<'_> {
             (TIED * best..=best).contains(score)
                 && shared.excess(*part) >= TIED * totals.excess(first)
         });
-        let part =
-            tied.map(|(_, part)| *part).max_by_key(|part| self.preference(&totals, *part))?;
-        (!self.has_moved_to(&totals, part, credits[part.0])).then_some(())?;
+        let part = tied.map(|(_, part)| *part).max_by_key(|part| self.preference(*part))?;
+        (!self.has_moved_to(&totals, part)).then_some(())?;
         Some(Culprit {
             part,
             frame: self.line_of(part),
+            is_new: !self.existed[part.whole().0],
             before: totals.before[part.0],
             credit: credits[part.0],
             caller: self.caller_of(part),
@@ -97,16 +99,22 @@ impl Contrast<'_> {
 
     /// Of a chain of functions that grew alike, the job's own code is named first. Then, of new
     /// functions the outermost, since it brought the rest; and of old ones the innermost.
-    fn preference(&self, totals: &Totals, part: Part) -> (bool, bool, isize, bool) {
+    fn preference(&self, part: Part) -> (bool, bool, bool, isize, bool) {
         let frame = self.functions.frame(part);
         let heaviest = self.through(part).max_by(|a, b| a.excess.total_cmp(&b.excess));
         let below = heaviest.and_then(|stack| {
             self.functions.ancestry(stack.call).position(|call| call.part == part)
         });
         let below = below.unwrap_or(0).cast_signed();
-        let is_new = totals.before[part.0] < 0.02 * totals.after[part.0];
+        let is_new = !self.existed[part.whole().0];
         let is_code = matches!(frame.kind, FrameKind::Python | FrameKind::Gpu);
-        (is_own_code(frame), is_code, if is_new { below } else { -below }, !part.is_own_time())
+        (
+            is_own_code(frame),
+            is_code,
+            is_new,
+            if is_new { below } else { -below },
+            !part.is_own_time(),
+        )
     }
 
     /// The frame with the most excess, among those that `pick` takes from the stacks through a part.

@@ -133,6 +133,8 @@ pub struct Contrast<'a> {
     pub rate: f64,
     /// Whether work was counted in steps, and not judged by the functions themselves.
     pub is_by_pace: bool,
+    /// For each part, whether the first side has it in any type.
+    pub existed: Vec<bool>,
     /// What one observation adds, on each side.
     quanta: [f64; 2],
 }
@@ -193,7 +195,24 @@ impl<'a> Contrast<'a> {
         };
         let stacks = by_stack.into_iter().map(stack).collect();
         let (unit, rate) = (whole / sides[1].seconds, work * sides[0].seconds / sides[1].seconds);
-        Some(Self { profile_type, functions, stacks, before, after, unit, rate, is_by_pace: false, quanta })
+        let mut seen = vec![0.0; functions.calls.len()];
+        for sum in &sides[0].stacks {
+            seen[functions.stack(sum.stack).1] = 1.0;
+        }
+        functions.add_up(&mut seen);
+        let existed = functions.by_part(&seen).into_iter().map(|stacks| stacks > 0.0).collect();
+        Some(Self {
+            existed,
+            profile_type,
+            functions,
+            stacks,
+            before,
+            after,
+            unit,
+            rate,
+            is_by_pace: false,
+            quanta,
+        })
     }
 
     /// Takes the change out of the stacks that pass through some parts, since it is accounted for.
@@ -209,11 +228,11 @@ impl<'a> Contrast<'a> {
     }
 
     /// Whether some function elsewhere has lost much of its cost, and just what a part has gained.
-    pub fn has_moved_to(&self, totals: &Totals, part: Part, credit: f64) -> bool {
-        let within = self.totals(Some(part));
+    pub fn has_moved_to(&self, totals: &Totals, part: Part) -> bool {
+        let (within, gained) = (self.totals(Some(part)), totals.excess(part));
         (0..totals.before.len()).map(Part).any(|other| {
             let lost = within.excess(other) - totals.excess(other);
-            (0.75 * credit..1.33 * credit).contains(&lost)
+            (0.75 * gained..1.33 * gained).contains(&lost)
                 && lost >= 0.25 * (totals.before[other.0] - within.before[other.0])
         })
     }

@@ -117,7 +117,10 @@ impl Sides {
     pub fn pace(&self, history: &History) -> Option<Pace> {
         let (test, times, values) = step_times(history)?;
         let past = times.partition_point(|start| *start < self.ranges[0].to().unix_millis());
-        is_steady(&test, &values[..past])
+        let lag = values.len()
+            - times.partition_point(|start| *start < self.ranges[1].from().unix_millis());
+        let is_sure = test.coverage_error / (lag as f64).sqrt() < 0.03;
+        (is_sure && is_steady(&test, &values[..past]))
             .then(|| Launches::new(&history.functions, self.both()).pace())?
     }
 }

@@ -106,7 +106,9 @@ impl Detector {
                 known.ended_at.is_none() && !diagnose::KINDS.contains(&known.regression.kind)
             };
             let open: Vec<_> = known.iter().filter(is_open).collect();
-            standing::review(&mut self.history, source, &self.service, &open, &mut review).await?;
+            let all_open: Vec<_> = known.iter().filter(|one| one.ended_at.is_none()).collect();
+            standing::review(&mut self.history, source, &self.service, &all_open, &mut review)
+                .await?;
             for Known { regression, .. } in open {
                 let reason = endings::reason(&mut self.history, source, regression).await?;
                 review.ended.extend(

@@ -29,7 +29,7 @@ impl Risen<'_> {
     fn may_be_drift(&self) -> bool {
         let Rise { start, before, .. } = self.rise;
         let is_young = self.times[start] - self.times[0] < DAY;
-        is_young && start < 12 * (self.values.len() - start) && self.rise.size() < before / 4.0
+        is_young && start < 12 * (self.values.len() - start) && self.rise.size() < before / 2.0
     }
 
     /// It has only come back from a dip, such as an evaluation in which it does not run.
@@ -77,8 +77,13 @@ impl Risen<'_> {
     /// Whether traffic accounts for it: in the past, this cost has followed the amount of work so
     /// closely that the change in work predicts the rise. A fixed cost and a polling loop both do.
     pub fn follows(&self, work: &[f64]) -> bool {
+        // The recent past is free of deploys, and the longer one has more variety.
+        [5, 60].into_iter().any(|holds| self.has_followed(work, holds))
+    }
+
+    fn has_followed(&self, work: &[f64], holds: usize) -> bool {
         let Rise { baseline, start, .. } = self.rise;
-        let past = thinned(start.saturating_sub(60 * self.test.hold)..start, 720);
+        let past = thinned(start.saturating_sub(holds * self.test.hold)..start, 720);
         let mut past: Vec<_> = past.map(|at| (1.0 / work[at], self.values[at])).collect();
         past.sort_by(|a, b| a.0.total_cmp(&b.0));
         // Tukey's resistant line, through the medians of the outer thirds.

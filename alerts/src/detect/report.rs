@@ -144,15 +144,19 @@ pub async fn report(
             found.separators.push(one);
         }
     }
-    let replaced = add_launches(&mut found, &launches, verdict.rate);
+    // Windows see too little of a bursty job's launches for their rates to be evidence.
+    let are_sure = history.tracks.get(&ProfileType::GpuLaunches).is_some_and(|track| {
+        let points = track.index(started_at.unix_millis())..track.points.len();
+        track.usual(points.clone(), |point| point.error) / (points.len() as f64).sqrt() < 0.05
+    });
+    let replaced = are_sure.then(|| add_launches(&mut found, &launches, verdict.rate)).flatten();
     let mut cause = replaced.unwrap_or_else(|| {
         let named = first
             .caller
             .as_ref()
             .filter(|(_, is_to_blame)| *is_to_blame || first.frame.kind == FrameKind::Marker);
         let frame: &Frame = named.map_or(&first.frame, |(line, _)| line);
-        let is_new =
-            named.is_none() && first.before < 0.02 * first.credit && verdict.culprits.len() == 1;
+        let is_new = named.is_none() && first.is_new && verdict.culprits.len() == 1;
         format!("{} {}", mention(frame), deed(found.kind, is_new, pace.is_some(), profile_type))
     });
     if let Some(holder) = gil_holder(history, sides).filter(|_| kind == Kind::GilContention) {

@@ -186,7 +186,9 @@ pub async fn review(
             .chain(&review.began)
             .filter(|one| one.kind == limit.kind)
             .collect();
-        if of_kind.is_empty() && recent.iter().all(|share| *share >= limit.share) {
+        // A job that hangs in its loader is reported as stalled.
+        let is_stalled = open.iter().any(|known| known.regression.kind == Kind::Stall);
+        if of_kind.is_empty() && !is_stalled && recent.iter().all(|share| *share >= limit.share) {
             let found = report(history, source, service, limit, median(recent)).await?;
             review.began.extend(found);
         } else if recent.iter().all(|share| *share < limit.share / 2.0) {

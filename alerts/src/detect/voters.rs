@@ -15,7 +15,7 @@ const PURITY: f64 = 0.9;
 
 /// A branch gets votes for this many of its voters at most. So the main loop outvotes a thread that
 /// polls and one that reports health, and yet the three parts of a step are equals.
-const LARGEST_CLAIM: f64 = 4.0;
+const LARGEST_CLAIM: f64 = 8.0;
 
 #[derive(Clone, Copy)]
 pub struct Voter {
@@ -85,6 +85,7 @@ pub fn outcome(ballots: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
     let distances = ballots.iter().map(|(ratio, votes)| ((ratio - centre).abs(), *votes));
     let reach = 4.0 * quantile(distances.collect(), 0.4);
     let agreeing = ballots.iter().filter(|(ratio, _)| (ratio - centre).abs() <= reach);
-    let (sum, votes) = agreeing.fold((0.0, 0.0), |all, (ratio, votes)| (all.0 + ratio * votes, all.1 + votes));
+    let (sum, votes) =
+        agreeing.fold((0.0, 0.0), |all, (ratio, votes)| (all.0 + ratio * votes, all.1 + votes));
     Some(sum / votes)
 }

@@ -68,8 +68,8 @@ pub fn deed(kind: Kind, is_new: bool, has_pace: bool, profile_type: ProfileType)
         Kind::GraphFallback => {
             "costs more, since graph replay has fallen back to eager launches".into()
         }
-        _ if is_new => format!("is new, and takes that {}", measure(profile_type)),
-        _ => format!("takes more {}", measure(profile_type)),
+        _ if is_new => "is new".into(),
+        _ => format!("accounts for more {}", measure(profile_type)),
     }
 }
 

@@ -64,7 +64,7 @@ impl Model {
     ) -> Result<Self, String> {
         let (url, protocol) = route(url, protocol)?;
         // The explanation's own deadline comes first, and has the better message.
-        let http = crate::http::client(bounds.time * 2)
+        let http = crate::http::client(&url, bounds.time * 2)
             .map_err(|error| format!("cannot set up HTTPS: {error}; install CA certificates"))?;
         Ok(Self { name: name.to_owned(), protocol, url, key, bounds, http })
     }

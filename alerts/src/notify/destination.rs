@@ -97,7 +97,7 @@ impl Destination {
         // Without the password, so that a new one repeats no message, and none can be guessed from the hash.
         let place = (url.origin().ascii_serialization(), &url[url::Position::BeforePath..]);
         let key = hex::encode(&Sha256::digest(format!("{option} {}{}", place.0, place.1))[..8]);
-        let http = crate::http::client(PATIENCE)
+        let http = crate::http::client(&url, PATIENCE)
             .map_err(|error| format!("cannot use {name}: {}", root_cause(&error.without_url())))?;
         Ok(Self { name, key, url, protocol, http })
     }

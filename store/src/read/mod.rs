@@ -16,7 +16,7 @@ use warpwatch_profile::{Operator, Selector};
 
 pub use labels::LabelValues;
 pub use metrics::{MetricLine, MetricsWanted};
-pub use series::Bucket;
+pub use series::{Bucket, Rate, RateLine};
 
 use crate::connection::within;
 use crate::{Store, StoreError};

@@ -1,6 +1,6 @@
 //! Diagnoses and users' rules, from batches whose contents are known.
 
-mod fleet;
+pub mod fleet;
 
 use serde_json::{Value, json};
 use warpwatch_alerts::diagnose::KINDS;

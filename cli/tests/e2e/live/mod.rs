@@ -13,6 +13,7 @@ mod python;
 mod pytorch;
 mod record;
 mod recorder;
+mod regressions;
 mod stacks;
 mod waits;
 

@@ -1,0 +1,94 @@
+"""Usage: redeployed.py LIBCUDA
+
+Runs training jobs on the simulated GPU, and deploys a version for each line of its input:
+"SERVICE VERSION PLANT", where PLANT is none, slow or sync. All end when the input closes.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from cuda_driver import Driver
+from simulated_kernels import ADAM, ATTENTION, GEMM, Device
+
+LAYERS = 2
+# About 3 ms on the device, so that it is busy for a good part of each step.
+MATMUL = GEMM._replace(blocks=300_000)
+
+
+def compute(rounds: int) -> int:
+    total = 0
+    for number in range(rounds):
+        total += number * number
+    return total
+
+
+def augment() -> None:
+    compute(40_000)
+
+
+def schedule() -> None:
+    compute(30_000)
+
+
+def clip_gradients() -> None:
+    compute(30_000)
+
+
+def read_shard() -> None:
+    time.sleep(0.025)
+
+
+def histogram() -> None:
+    compute(150_000)  # line: slow
+
+
+def log_metrics(driver: Driver, plant: str) -> None:
+    compute(5_000)
+    if plant == "sync":
+        driver.synchronize()  # line: sync
+    if plant == "slow":
+        histogram()
+
+
+def train(libcuda: str, plant: str) -> None:
+    driver = Driver(libcuda)
+    driver.initialize()
+    device = Device(driver)
+    while True:
+        read_shard()
+        augment()
+        schedule()
+        clip_gradients()
+        for _ in range(LAYERS):
+            for kernel in (MATMUL, ATTENTION, MATMUL):
+                device.launch(kernel)
+        device.launch(ADAM)
+        log_metrics(driver, plant)
+
+
+def deploy(libcuda: str) -> None:
+    running: dict[str, subprocess.Popen[bytes]] = {}
+    print("ready", flush=True)
+    for line in sys.stdin:
+        service, version, plant = line.split()
+        if service in running:
+            running[service].communicate()
+        labels = {"WARPWATCH_SERVICE": service, "WARPWATCH_VERSION": version}
+        command = [sys.executable, __file__, libcuda, plant]
+        running[service] = subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | labels)
+
+
+def exit_when_input_closes() -> None:
+    sys.stdin.read()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        deploy(sys.argv[1])
+    else:
+        threading.Thread(target=exit_when_input_closes).start()
+        train(sys.argv[1], sys.argv[2])
