@@ -48,7 +48,8 @@ def histogram() -> None:
 def log_metrics(driver: Driver, plant: str) -> None:
     compute(5_000)
     if plant == "sync":
-        driver.synchronize()  # line: sync
+        # Straight into native code, as `loss.item()` goes.
+        driver.library.cuStreamSynchronize(None)  # line: sync
     if plant == "slow":
         histogram()
 

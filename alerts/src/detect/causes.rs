@@ -40,7 +40,7 @@ impl Contrast<'_> {
         let before = totals.before[part.0];
         // Work that is judged by a vote is a little off, and cannot judge a function that is most of it.
         let doubt =
-            if self.is_by_pace { 0.0 } else { before * (0.015 + 0.15 * before.min(1.0).powi(2)) };
+            if self.is_by_pace { 0.0 } else { before * (0.015 + 0.3 * before.min(1.0).powi(2)) };
         credit >= least_share(self.profile_type).max(doubt)
             && credit >= 4.0 * self.error(totals, part)
             // What is left over from a rename is that function's noise.
@@ -142,11 +142,13 @@ impl Contrast<'_> {
 
     pub fn caller_of(&self, part: Part) -> Option<(Frame, bool)> {
         let functions = self.functions;
-        (!is_own_code(functions.frame(part))).then_some(())?;
+        let is_own = is_own_code(functions.frame(part));
+        (!is_own || !self.existed[part.whole().0]).then_some(())?;
         let (line, excess) = self.heaviest(part, |frames| {
             frames
                 .into_iter()
                 .skip_while(|frame| functions.of_frame(frame.index()) != part.whole())
+                .skip(1)
                 .find(|frame| is_own_code(functions.lines.frame(*frame)))
         })?;
         (excess >= 0.6 * self.through(part).map(|stack| stack.excess).sum::<f64>()).then_some(())?;
@@ -154,7 +156,8 @@ impl Contrast<'_> {
             .stacks
             .iter()
             .filter(|stack| functions.lines.ancestry(stack.node).any(|frame| frame == line));
-        let is_to_blame = excess >= on_line.map(|stack| stack.after).sum::<f64>() / 2.0
+        let is_to_blame = !is_own
+            && excess >= on_line.map(|stack| stack.after).sum::<f64>() / 2.0
             && self.share_of_gain(part, |stack| stack.is_new) >= 0.5;
         Some((functions.lines.frame(line).clone(), is_to_blame))
     }

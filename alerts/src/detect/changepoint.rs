@@ -167,12 +167,25 @@ impl Test {
         let near = third.max(self.hold.min(new.len()) / 2);
         let jump =
             level(&new[..near]) - level(&series[rise.start - near.min(rise.start)..rise.start]);
-        let last = new[new.len() - 1];
         jump > rise.size() / 2.0
             && [&new[..third], &new[third..2 * third], &new[2 * third..]]
                 .iter()
                 .all(|part| level(part) > middle)
-            && last > middle.min(rise.after - 3.0 * self.level(new).1)
+            && !self.has_gone(series, rise)
+    }
+
+    /// Whether it is back down, or has been of late, as it is between two spikes.
+    pub fn has_gone(&self, series: &[f64], rise: &Rise) -> bool {
+        let [old, new] = [&series[rise.baseline..rise.start], &series[rise.start..]]
+            .map(|points| self.level(points).1);
+        // Points on two levels scatter widely, which must not excuse the low ones.
+        let scatter =
+            new.min(old.max(self.sampling_variance(rise.after).sqrt()).max(rise.size() / 6.0));
+        let is_down = |point: &f64| {
+            *point <= rise.before.midpoint(rise.after).min(rise.after - 3.0 * scatter)
+        };
+        let lately = &series[rise.start.max(series.len().saturating_sub(2 * self.hold))..];
+        lately.last().is_some_and(is_down) || lately.windows(3).any(|run| run.iter().all(is_down))
     }
 
     /// The rise that began about `lag` points before the end, if there is one.

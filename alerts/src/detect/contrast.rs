@@ -7,7 +7,7 @@ use warpwatch_store::{StackSum, StoreError};
 use super::Source;
 use super::functions::{Functions, Part};
 use super::view::scale;
-use super::voters;
+use super::{peel, voters};
 use crate::roles::Role;
 
 /// A function with fewer samples on a side is too noisy to measure work by.
@@ -82,7 +82,9 @@ pub fn work_ratio(
     let totals = functions.by_part(&totals);
     let ballots = voters.iter().map(|voter| (totals[voter.part.0] / voter.cost, voter.votes));
     if voters.len() >= voters::FEWEST {
-        return voters::outcome(ballots);
+        let by_vote = voters::outcome(ballots)?;
+        return peel::work_ratio(functions, [&old, &new], before.total(by) * sure_share)
+            .or(Some(by_vote));
     }
     // Too few to vote: work is all that has no role, and is on both sides.
     let plain = || (0..old.len()).filter(|call| functions.calls[*call].role.is_none());

@@ -10,9 +10,8 @@ use super::contrast::{Contrast, Sums, work_ratio};
 use super::functions::Part;
 use super::history::{History, range};
 use super::kernels::{Launches, Pace};
-use super::nuisance::Risen;
 use super::screen::{Suspect, is_steady, step_times};
-use super::view::{SECOND, View};
+use super::view::{SECOND, Seen, View};
 use crate::Kind;
 use crate::roles::Role;
 
@@ -60,7 +59,9 @@ impl Sides {
         ranges: [Range; 2],
     ) -> Result<Self, StoreError> {
         let before = Self::ordinary(history, source, of, ranges[0]).await?;
-        let after = Self::ordinary(history, source, of, ranges[1]).await?;
+        // A change comes part of the way through its first step.
+        let whole = Range::between(ranges[1].from().plus_millis(history.step), ranges[1].to());
+        let after = Self::ordinary(history, source, of, whole).await?;
         Ok(Self {
             sums: [before, after],
             ranges,
@@ -222,35 +223,27 @@ fn judge_one(
         let risen_by = part.map_or(0.0, |part| contrast.totals(None).excess(part));
         contrast.explain(explained);
         let view = View::new(history, profile_type);
-        // How many errors a part's own series rose by, and whether traffic accounts for that.
-        let by_series = |part| {
-            let view = view.as_ref()?;
-            let (values, times) = (view.series(part)?, view.times());
-            let start =
-                Some(view.index(suspect.start)).filter(|at| (3..values.len()).contains(at))?;
-            let rise = view.test.measure(&values, start);
-            let risen =
-                Risen { test: view.test, rise, values: &values, times: &times, regressed: &[] };
-            Some((rise.size() / rise.error, risen.follows(&view.work())))
-        };
+        let by_series = |part| view.as_ref().and_then(|view| view.since(part, suspect.start));
         let is_believable = |other| {
             part.is_none()
                 || by_series(other)
-                    .is_some_and(|(errors, follows)| errors >= BELIEVABLE && !follows)
+                    .is_some_and(|seen| seen.errors >= BELIEVABLE && !seen.is_excused)
         };
-        let is_traffic = |contrast: &Contrast<'_>, first: &Culprit| {
+        let is_nuisance = |contrast: &Contrast<'_>, first: &Culprit| {
+            // Sums of stacks hold the spikes that a series passes over.
+            let is_passing = |seen: Seen| seen.is_excused || seen.share < 0.4 * first.credit;
             is_falling_traffic(contrast, first, part.is_none())
-                || part.is_some() && by_series(first.part).is_some_and(|(_, follows)| follows)
+                || part.is_some() && by_series(first.part).is_some_and(is_passing)
         };
-        // What traffic did is set aside first, or it would be put down to a caller.
+        // What traffic and spikes did is set aside first, or it would be put down to a caller.
         for _ in 0..MOST_SET_ASIDE {
             let largest =
-                contrast.culprit(None, |_| true).filter(|first| is_traffic(&contrast, first));
+                contrast.culprit(None, |_| true).filter(|first| is_nuisance(&contrast, first));
             let Some(Culprit { part, .. }) = largest else { break };
             contrast.explain(&[part]);
         }
         let first =
-            contrast.culprit(part, is_believable).filter(|first| !is_traffic(&contrast, first))?;
+            contrast.culprit(part, is_believable).filter(|first| !is_nuisance(&contrast, first))?;
         // A rise that is mostly accounted for is no evidence for what is left of it.
         let left = part.map_or(0.0, |part| contrast.totals(None).excess(part));
         (left >= risen_by / 2.0).then(|| verdict(contrast, first, is_believable))
@@ -268,6 +261,28 @@ fn judge_one(
     };
     let in_phase = found.in_phase >= 0.5 || sides.sums[1].phase_share(&history.functions) >= 0.5;
     (!in_phase || suspect.lag >= PHASE_HOLDS * history.hold).then_some(found)
+}
+
+/// Whether a large change that was found late also shows right around its start. Over hours, daily
+/// cycles move functions by as much, and can outvote the truth about the amount of work.
+pub async fn is_sudden(
+    history: &mut History,
+    source: &impl Source,
+    sides: &Sides,
+    found: &Verdict,
+) -> Result<bool, StoreError> {
+    let ([before, after], near, first) = (sides.ranges, history.holds(3), &found.culprits[0]);
+    if after.from().plus_millis(near) >= after.to() || first.credit < 0.08 * first.before {
+        return Ok(true);
+    }
+    let ranges = [
+        Range::between(before.to().plus_millis(-near), before.to()),
+        Range::between(after.from(), after.from().plus_millis(near)),
+    ];
+    let close = Sides::read(history, source, found.measured_in, ranges).await?;
+    let contrast = close.contrast(history, found.measured_in, None);
+    Ok(contrast
+        .is_none_or(|contrast| contrast.totals(None).excess(first.part) >= first.credit / 2.0))
 }
 
 impl Verdict {

@@ -22,6 +22,7 @@ mod history;
 mod judge;
 mod kernels;
 mod nuisance;
+mod peel;
 mod report;
 mod robust;
 mod screen;
@@ -42,7 +43,7 @@ use warpwatch_store::StoreError;
 pub use self::changepoint::{Rise, Test};
 use self::functions::Part;
 use self::history::{History, range};
-use self::judge::{Sides, judge};
+use self::judge::{Sides, is_sudden, judge};
 use self::screen::{Screen, Suspect};
 pub use self::source::{Answer, Source};
 use self::versions::Pair;
@@ -146,14 +147,15 @@ impl Detector {
         mut regressions: impl Iterator<Item = &'a Regression>,
         suspect: &Suspect,
     ) -> bool {
-        let reach = (suspect.lag / 2).max(self.history.hold / 2) as i64 * self.history.step;
         regressions.any(|one| {
-            // In one type a second cause can be told from the first by its stacks.
+            // In one type, a second cause can be told from the first by its stacks.
             let is_apart = one.subject != PACE
                 && one.before.is_some()
                 && suspect.series.is_some_and(|(of, _)| of == one.r#type);
-            let is_rule = one.kind == crate::Kind::Rule;
-            !is_apart && !is_rule && (one.started_at.unix_millis() - suspect.start).abs() <= reach
+            let steps = self.history.hold.max(if is_apart { 0 } else { suspect.lag }) / 2;
+            one.kind != crate::Kind::Rule
+                && (one.started_at.unix_millis() - suspect.start).abs()
+                    <= steps as i64 * self.history.step
         })
     }
 
@@ -199,7 +201,10 @@ impl Detector {
             let explained =
                 self.explained(open.iter().copied().chain(&review.began), lead.baseline);
 
-            if let Some((verdict, by_pace)) = judge(&self.history, &sides, &news, &explained) {
+            let Some((verdict, by_pace)) = judge(&self.history, &sides, &news, &explained) else {
+                continue;
+            };
+            if by_pace || is_sudden(&mut self.history, source, &sides, &verdict).await? {
                 let event = (self.service.as_str(), Time::saturating(lead.start));
                 let found =
                     report::report(&self.history, source, event, &sides, (&verdict, by_pace))

@@ -120,7 +120,10 @@ impl Track {
         let share = |series: &[f32], at: usize| {
             f64::from(series[at]) / self.points[at].total.max(f64::MIN_POSITIVE)
         };
-        let mut distances = vec![0.0_f64; points.len()];
+        // A step in which processes began or ended has less cost in each second than it seems to.
+        let total = self.usual(points.clone(), |point| point.total);
+        let by_total = |point: &Point| (point.total / total - 1.0).abs().max(0.0) / 4.0;
+        let mut distances: Vec<_> = self.points[points.clone()].iter().map(by_total).collect();
         for series in self.series.values() {
             let usual = median(thinned(points.clone(), 15).map(|at| share(series, at)));
             for (distance, at) in distances.iter_mut().zip(points.clone()) {

@@ -5,6 +5,7 @@ use warpwatch_profile::{ProfileType, Unit};
 use super::changepoint::Test;
 use super::functions::Part;
 use super::history::History;
+use super::nuisance::Risen;
 use super::robust::{median, thinned};
 use super::track::{Point, Track};
 
@@ -31,6 +32,16 @@ pub fn scale(profile_type: ProfileType, total: f64) -> f64 {
         ProfileType::OffCpu | ProfileType::GpuWait => total.max(SECOND),
         _ => total,
     }
+}
+
+/// What a series has done since some time.
+#[derive(Clone, Copy)]
+pub struct Seen {
+    /// Its rise, in standard errors, and as a share of the type's scale.
+    pub errors: f64,
+    pub share: f64,
+    /// Traffic accounts for it, or it has gone again.
+    pub is_excused: bool,
 }
 
 pub struct View<'a> {
@@ -82,6 +93,18 @@ impl<'a> View<'a> {
     /// The first point at or after a time.
     pub fn index(&self, time: i64) -> usize {
         self.points.partition_point(|(at, _)| self.track.points[*at].start < time)
+    }
+
+    pub fn since(&self, part: Part, time: i64) -> Option<Seen> {
+        let (test, values) = (self.test, self.series(part)?);
+        let rise = test
+            .measure(&values, Some(self.index(time)).filter(|at| (3..values.len()).contains(at))?);
+        let risen = Risen { test, rise, values: &values, times: &self.times(), regressed: &[] };
+        Some(Seen {
+            errors: rise.size() / rise.error,
+            share: rise.size() / test.least * least_share(self.profile_type),
+            is_excused: risen.follows(&self.work()) || test.has_gone(&values, &rise),
+        })
     }
 
     pub fn value(&self, series: &[f32], at: usize) -> f64 {
