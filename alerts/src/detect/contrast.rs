@@ -80,7 +80,7 @@ pub fn work_ratio(
     let mut totals = new.clone();
     functions.add_up(&mut totals);
     let totals = functions.by_part(&totals);
-    let ballots = voters.iter().map(|voter| (totals[voter.part.0] / voter.cost, voter.votes));
+    let ballots = voters.iter().map(|voter| voter.ballot(totals[voter.part.0]));
     if voters.len() >= voters::FEWEST {
         let by_vote = voters::outcome(ballots)?;
         return peel::work_ratio(functions, [&old, &new], before.total(by) * sure_share)

@@ -7,7 +7,7 @@ use warpwatch_profile::{Frame, ProfileType};
 use super::contrast::Sums;
 use super::functions::{Functions, Part};
 use super::robust::median;
-use super::voters;
+use super::voters::{self, Ballot};
 
 /// Counts within this share of each other are taken for the same.
 const ALIKE: f64 = 0.1;
@@ -75,7 +75,11 @@ impl<'a> Launches<'a> {
             .filter(|kernel| kernel.rates.iter().all(|rate| *rate > 0.0))
             .collect();
         let ratio = |kernel: &&Kernel<'_>| kernel.rates[0] / kernel.rates[1];
-        let typical = voters::outcome(lasting.iter().map(|kernel| (ratio(kernel), 1.0)))?;
+        let typical = voters::outcome(lasting.iter().map(|kernel| Ballot {
+            ratio: ratio(kernel),
+            votes: 1.0,
+            weight: 1.0,
+        }))?;
         let marks_steps = |(at, kernel): &(usize, &&Kernel<'_>)| {
             let times: Vec<_> =
                 lasting[at + 1..].iter().map(|other| other.rates[0] / kernel.rates[0]).collect();

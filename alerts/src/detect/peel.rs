@@ -5,7 +5,7 @@
 //! that changed and those that did not, and again, until what is left moves together.
 
 use super::functions::{Functions, Part};
-use super::voters;
+use super::voters::{self, Ballot};
 
 const FEWEST_STACKS: usize = 12;
 const MOST_PEELED: usize = 6;
@@ -68,5 +68,9 @@ pub fn work_ratio(functions: &Functions, [old, new]: [&[f64]; 2], least: f64) ->
         let is_under = functions.under(&[part]);
         stacks.retain(|stack| !is_under[stack.call]);
     }
-    voters::outcome(stacks.iter().map(|stack| (stack.change.exp(), stack.weight)))
+    voters::outcome(stacks.iter().map(|stack| Ballot {
+        ratio: stack.change.exp(),
+        votes: stack.weight,
+        weight: stack.weight,
+    }))
 }

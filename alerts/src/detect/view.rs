@@ -18,7 +18,7 @@ pub const SECOND: f64 = 1e9;
 /// The smallest change that is reported, as a share of [`View::scale`].
 pub fn least_share(profile_type: ProfileType) -> f64 {
     match profile_type {
-        ProfileType::Cpu => 0.002,
+        ProfileType::Cpu => 0.0025,
         ProfileType::GpuTime => 0.01,
         ProfileType::OffCpu | ProfileType::GpuWait => 0.02,
         _ => 0.1,

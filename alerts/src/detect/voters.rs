@@ -72,20 +72,34 @@ fn quantile(mut ballots: Vec<(f64, f64)>, share: f64) -> f64 {
     reached.map_or(f64::NAN, |(value, _)| value)
 }
 
-/// The factor by which most costs have changed, given each one's ratio and votes. It is the mean of
-/// those that agree with the majority. `None` if much of the work has stopped, as it does for an
-/// evaluation or a checkpoint.
-pub fn outcome(ballots: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
-    let (ballots, gone): (Vec<_>, Vec<_>) = ballots.partition(|(ratio, _)| *ratio > 0.0);
+/// One voter's say.
+#[derive(Clone, Copy)]
+pub struct Ballot {
+    /// Its cost, over its usual cost.
+    pub ratio: f64,
+    pub votes: f64,
+    /// How much it counts in the mean of those that agree.
+    pub weight: f64,
+}
+
+impl Voter {
+    pub fn ballot(&self, cost: f64) -> Ballot {
+        Ballot { ratio: cost / self.cost, votes: self.votes, weight: self.cost.sqrt() }
+    }
+}
+
+/// The factor by which most costs have changed: the mean of those that agree with the majority.
+/// `None` if much of the work has stopped, as it does for an evaluation or a checkpoint.
+pub fn outcome(ballots: impl Iterator<Item = Ballot>) -> Option<f64> {
+    let (ballots, gone): (Vec<_>, Vec<_>) = ballots.partition(|ballot| ballot.ratio > 0.0);
     // A rename takes one voter away.
     (!ballots.is_empty() && (gone.len() <= 1 || 5 * gone.len() < 2 * ballots.len()))
         .then_some(())?;
-    let centre = quantile(ballots.clone(), 0.5);
+    let centre = quantile(ballots.iter().map(|ballot| (ballot.ratio, ballot.votes)).collect(), 0.5);
     // Two fifths of a normal distribution lie within half a standard deviation.
-    let distances = ballots.iter().map(|(ratio, votes)| ((ratio - centre).abs(), *votes));
-    let reach = 4.0 * quantile(distances.collect(), 0.4);
-    let agreeing = ballots.iter().filter(|(ratio, _)| (ratio - centre).abs() <= reach);
-    let (sum, votes) =
-        agreeing.fold((0.0, 0.0), |all, (ratio, votes)| (all.0 + ratio * votes, all.1 + votes));
-    Some(sum / votes)
+    let distances = ballots.iter().map(|ballot| ((ballot.ratio - centre).abs(), ballot.votes));
+    let reach = 6.0 * quantile(distances.collect(), 0.4);
+    let agreeing = || ballots.iter().filter(|ballot| (ballot.ratio - centre).abs() <= reach);
+    let sum: f64 = agreeing().map(|ballot| ballot.ratio * ballot.weight).sum();
+    Some(sum / agreeing().map(|ballot| ballot.weight).sum::<f64>())
 }

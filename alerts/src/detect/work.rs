@@ -59,9 +59,7 @@ impl Work {
             .filter_map(|voter| Some((track.series.get(&voter.part)?, voter)))
             .collect();
         for (at, point) in track.points.iter().enumerate().skip(self.known_points) {
-            let ballots = voters
-                .iter()
-                .map(|(series, voter)| (f64::from(series[at]) / voter.cost, voter.votes));
+            let ballots = voters.iter().map(|(series, voter)| voter.ballot(series[at].into()));
             let work = if voters.len() < voters::FEWEST {
                 Some(point.plain)
             } else {

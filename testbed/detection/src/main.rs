@@ -89,6 +89,11 @@ fn report(Outcome { false_alerts, trials }: &Outcome, days: usize) -> bool {
             minutes.get(minutes.len() / 2).unwrap_or(&0)
         );
     }
+    let [cyclic, even] = [true, false]
+        .map(|is| percent(of_shift(2).filter(|trial| trial.is_cyclic == is), |_| true));
+    println!(
+        "0.5% shifts found in functions with a daily cycle of their own: {cyclic:.1}%; in others: {even:.1}%"
+    );
     for alert in false_alerts {
         println!("False: {alert}");
     }
@@ -148,7 +153,7 @@ async fn main() -> std::io::Result<ExitCode> {
             options.noise,
         )
         .await;
-        for Trial { shift, band, planted, found, was_working } in
+        for Trial { shift, band, planted, found, was_working, .. } in
             outcome.trials.iter().filter(|_| options.verbose)
         {
             match found {

@@ -65,7 +65,7 @@ pub struct Service {
     starting_until: usize,
     /// The phases of the daily cycles: of traffic, and of the stacks whose share has its own.
     phases: [f64; 2],
-    cyclic: Vec<bool>,
+    pub cyclic: Vec<bool>,
     spike: (Vec<bool>, f64),
     /// Functions keep their names and costs, so that what was planted in one can be scored.
     pub is_frozen: bool,

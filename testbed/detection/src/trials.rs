@@ -47,6 +47,8 @@ pub struct Trial {
     pub planted: Function,
     /// Whether the service worked throughout the first 15 minutes.
     pub was_working: bool,
+    /// Whether a tenth or more of the function has a daily cycle of its own.
+    pub is_cyclic: bool,
     pub found: Option<Found>,
 }
 
@@ -80,6 +82,8 @@ async fn plant(mut watch: Watch, shift: f64, band: usize, salt: u64) -> Trial {
     };
     (service.version, service.is_frozen) = (service.version + 1, true);
     let (truth, mut was_working) = (service.program.through(&planted), true);
+    let cyclic = service.program.share(|at| truth[at] && service.cyclic.get(at) == Some(&true));
+    let is_cyclic = cyclic >= service.program.share(|at| truth[at]) / 10.0;
     for minutes in 1..=PATIENCE {
         let began = watch.step().await;
         was_working &=
@@ -101,10 +105,10 @@ async fn plant(mut watch: Watch, shift: f64, band: usize, salt: u64) -> Trial {
                 is_right: overlap(&first_cause) >= SAME_SAMPLES,
                 first_cause,
             });
-            return Trial { shift, band, planted, was_working, found };
+            return Trial { shift, band, planted, was_working, is_cyclic, found };
         }
     }
-    Trial { shift, band, planted, was_working, found: None }
+    Trial { shift, band, planted, was_working, is_cyclic, found: None }
 }
 
 /// Follows a service from its first minute. At some moments after its first day, a copy of it
