@@ -81,8 +81,10 @@ impl Role {
                     frame.file.ends_with(file) && (function.is_empty() || *function == name)
                 });
                 // `_dynamo/eval_frame.py` is on every stack of a compiled model, and is no evaluation.
+                // Nor is a main loop such as `train_and_evaluate`.
                 let is_phase = || {
                     !name.contains("eval_frame")
+                        && !name.contains("train")
                         && PHASE_WORDS.iter().any(|word| words.contains(&format!("_{word}_")))
                 };
                 listed.map(|(role, ..)| *role).or_else(|| is_phase().then_some(Self::Phase))
@@ -126,6 +128,7 @@ mod tests {
         for (stack, role) in [
             (vec![loader, select], Some(Role::Loader)),
             (vec![select], Some(Role::Idle)),
+            (vec!["train_and_evaluate (/a/t.py:1)"], None),
             (vec!["Trainer._run_evaluate (/a/t.py:1)", loader], Some(Role::Phase)),
             (vec![loader, "[waiting for the GIL]"], Some(Role::Gil)),
             (vec!["f (/a/t.py:1)", "cuStreamSynchronize (libcuda.so.1)"], Some(Role::DeviceWait)),

@@ -1,7 +1,7 @@
 """How long `warpwatch detect` takes over one day of a 16-node service.
 
 Its stacks are those recorded from real PyTorch, and its samples are drawn inside ClickHouse. One
-function grows by 5% of the cost at 18:00. The exit status is 1 unless just that is found, in seconds.
+function grows by 5% of the cost at 18:00. The exit status is 1 unless just that is found in time.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 use warpwatch_profile::time::Range;
 use warpwatch_profile::{Node, ProfileType, Selector};
-use warpwatch_store::{StackSum, StoreError};
+use warpwatch_store::{Run, Scope, StackSum, StoreError};
 
 use super::Source;
 use super::functions::{Functions, Part};
@@ -20,6 +20,8 @@ pub struct Sums {
     pub stacks: Vec<StackSum>,
     /// For how long series were watched, summed over them.
     pub seconds: f64,
+    /// The same for those that launched kernels.
+    pub gpu_seconds: f64,
 }
 
 impl Sums {
@@ -27,12 +29,25 @@ impl Sums {
         source: &impl Source,
         functions: &mut Functions,
         (selector, ranges): (&Selector, &[Range]),
-        seconds: f64,
+        [seconds, gpu_seconds]: [f64; 2],
     ) -> Result<Self, StoreError> {
         let stacks = source.stack_sums(selector, ranges).await?;
         let unknown = functions.unknown(stacks.iter().map(|sum| sum.stack));
         functions.learn(source, unknown).await?;
-        Ok(Self { stacks, seconds })
+        Ok(Self { stacks, seconds, gpu_seconds })
+    }
+
+    /// Reads all of a scope, whose runs are known.
+    pub async fn of_runs(
+        source: &impl Source,
+        functions: &mut Functions,
+        scope: &Scope,
+        runs: &[Run],
+    ) -> Result<Self, StoreError> {
+        let seconds = [false, true].map(|only_gpus| {
+            runs.iter().filter(|run| run.uses_gpu || !only_gpus).map(|run| run.seconds).sum()
+        });
+        Self::read(source, functions, (&scope.selector, &[scope.range]), seconds).await
     }
 
     pub fn of(&self, profile_type: ProfileType) -> impl Iterator<Item = &StackSum> + Clone {

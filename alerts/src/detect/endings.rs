@@ -1,11 +1,11 @@
 //! Finds that a regression's cost has returned.
 
-use warpwatch_profile::ProfileType;
 use warpwatch_profile::time::Range;
+use warpwatch_profile::{ProfileType, Selector};
 use warpwatch_store::StoreError;
 
 use super::history::{History, range};
-use super::judge::{PHASE_HOLDS, Sides};
+use super::judge::Sides;
 use super::screen::step_times;
 use super::view::View;
 use super::{PACE, Source, versions};
@@ -63,36 +63,48 @@ fn fall(history: &History, regression: &Regression, before: &Side) -> Option<[Ra
         .then(|| ranges.map(|(first, last)| range(times[first], times[last] + history.step)))
 }
 
+/// Whether the cost has returned, by the recorded baseline against the last holds' stacks.
+async fn is_gone_from_stacks(
+    history: &mut History,
+    source: &impl Source,
+    regression: &Regression,
+    before: &Side,
+) -> Result<bool, StoreError> {
+    let (Ok(old), Ok(new)) = (before.query.parse::<Selector>(), regression.after.query.parse())
+    else {
+        return Ok(false);
+    };
+    let ranges = [span(before), range(history.end - history.holds(2), history.end)];
+    let mut sides = versions::read(history, source, [old.clone(), new], ranges).await?;
+    if sides.sums[1].seconds == 0.0 {
+        // That version has gone, but the next may be as slow.
+        sides = versions::read(history, source, [old, history.selector.clone()], ranges).await?;
+    }
+    let grown =
+        regression.causes.first().map_or(0.0, |cause| cause.after - cause.before.unwrap_or(0.0));
+    let contrast = versions::usual_contrast(history, &sides, regression.r#type);
+    // By any function, since the cause may have been renamed.
+    Ok(contrast.is_some_and(|contrast| {
+        contrast.culprit(None, |_| true).is_none_or(|left| left.credit < grown / 3.0)
+    }))
+}
+
 /// Why a regression is over, if it is.
 pub async fn reason(
     history: &mut History,
     source: &impl Source,
     regression: &Regression,
 ) -> Result<Option<&'static str>, StoreError> {
-    let last_seen = history
-        .tracks
-        .values()
-        .filter_map(|track| track.points.last())
-        .map(|point| point.start)
-        .max();
-    if last_seen.is_none_or(|seen| seen < history.end - history.holds(PHASE_HOLDS)) {
-        return Ok(Some("the job has ended"));
-    }
     let Some(before) = &regression.before else { return Ok(None) };
-    let (part, cost) =
-        (history.functions.find(&regression.subject), regression.cost.unwrap_or(0.0));
-    if before.query != regression.after.query {
-        let (Ok(old), Ok(new)) = (before.query.parse(), regression.after.query.parse()) else {
-            return Ok(None);
-        };
-        let lately = range(history.end - history.holds(2), history.end);
-        let sides = versions::read(history, source, [old, new], [span(before), lately]).await?;
-        if sides.sums[1].seconds == 0.0 && last_seen >= Some(history.end - 2 * history.step) {
-            return Ok(Some("the version no longer runs"));
-        }
-        let credit =
-            part.and_then(|part| versions::credit(history, &sides, regression.r#type, part));
-        return Ok(credit.is_some_and(|credit| credit < cost / 4.0).then_some(RETURNED));
+    let part = history.functions.find(&regression.subject);
+    let has_series = || {
+        part.zip(history.tracks.get(&regression.r#type))
+            .is_some_and(|(part, track)| track.series.contains_key(&part))
+    };
+    if before.query != regression.after.query || regression.subject != PACE && !has_series() {
+        return Ok(is_gone_from_stacks(history, source, regression, before)
+            .await?
+            .then_some(RETURNED));
     }
     let Some(ranges) = fall(history, regression, before) else { return Ok(None) };
     // Seen backward, the raised side must look like a regression: it is not enough for the function

@@ -30,6 +30,8 @@ pub struct Call {
     /// Its function is not among its callers, so recursion counts once.
     pub is_outermost: bool,
     pub role: Option<Role>,
+    /// What its function alone says.
+    own_role: Option<Role>,
 }
 
 const OWN_TIME: &str = " [self]";
@@ -64,18 +66,27 @@ pub struct Functions {
     by_identity: FxHashMap<String, Part>,
     /// The latest frame of each function.
     frames: Vec<Frame>,
+    /// Functions that are named like a phase, but are what this service does.
+    main_work: Vec<Part>,
 }
 
 impl Functions {
     pub fn new() -> Self {
         Self {
             lines: Stacks::default(),
-            calls: vec![Call { parent: 0, part: Part(0), is_outermost: false, role: None }],
+            calls: vec![Call {
+                parent: 0,
+                part: Part(0),
+                is_outermost: false,
+                role: None,
+                own_role: None,
+            }],
             stacks: FxHashMap::default(),
             of_frame: Vec::new(),
             of_node: vec![0],
             children: FxHashMap::default(),
             by_identity: FxHashMap::default(),
+            main_work: Vec::new(),
             frames: vec![Frame::marker("[no stack]")],
         }
     }
@@ -127,15 +138,28 @@ impl Functions {
         is_under
     }
 
-    fn child(&mut self, parent: usize, part: Part, role: Option<Role>) -> usize {
+    fn child(&mut self, parent: usize, part: Part, own_role: Option<Role>) -> usize {
         if let Some(known) = self.children.get(&(parent, part)) {
             return *known;
         }
         let is_outermost = self.ancestry(parent).all(|call| call.part != part);
-        let role = Role::nested(self.calls[parent].role, role);
-        self.calls.push(Call { parent, part, is_outermost, role });
+        let own_role = own_role.filter(|_| !self.main_work.contains(&part));
+        let role = Role::nested(self.calls[parent].role, own_role);
+        self.calls.push(Call { parent, part, is_outermost, role, own_role });
         self.children.insert((parent, part), self.calls.len() - 1);
         self.calls.len() - 1
+    }
+
+    /// Takes the role of a phase from the functions that `is_main_work` picks.
+    pub fn adopt_phases(&mut self, is_main_work: impl Fn(Part) -> bool) {
+        for at in 1..self.calls.len() {
+            let Call { parent, part, own_role, .. } = self.calls[at];
+            if own_role == Some(Role::Phase) && is_main_work(part) {
+                self.main_work.push(part);
+                self.calls[at].own_role = None;
+            }
+            self.calls[at].role = Role::nested(self.calls[parent].role, self.calls[at].own_role);
+        }
     }
 
     /// Reads the stacks that are new.

@@ -14,6 +14,8 @@ use crate::Tuning;
 
 /// How many holds are remembered: three days, by default.
 pub const HOLDS_KEPT: usize = 360;
+/// An evaluation, a checkpoint or a start that lasts this many holds is no longer excused.
+pub const PHASE_HOLDS: usize = 6;
 /// How many steps one query reads.
 const STEPS_AT_ONCE: i64 = 120;
 /// What is usual is judged over this many holds, and afresh after a third of that.
@@ -47,7 +49,8 @@ pub struct History {
     pub end: i64,
     read_until: i64,
     ahead: VecDeque<Step>,
-    since_renewal: usize,
+    /// When work was last judged afresh, and by which type.
+    renewed: (i64, Option<ProfileType>),
 }
 
 impl History {
@@ -64,7 +67,7 @@ impl History {
             end: 0,
             read_until: 0,
             ahead: VecDeque::new(),
-            since_renewal: 0,
+            renewed: (0, None),
         }
     }
 
@@ -79,10 +82,19 @@ impl History {
 
     /// The type by whose functions work is judged.
     pub fn work_type(&self) -> Option<ProfileType> {
-        let usual = [ProfileType::Cpu, ProfileType::GpuTime]
-            .into_iter()
-            .find(|one| self.tracks.contains_key(one));
-        usual.or(self.tracks.keys().next().copied())
+        let lately = self.latest()? - self.holds(PHASE_HOLDS);
+        let is_live = |one: &ProfileType| {
+            self.tracks
+                .get(one)
+                .and_then(|track| track.points.last())
+                .is_some_and(|last| last.start >= lately)
+        };
+        [ProfileType::Cpu, ProfileType::GpuTime].into_iter().chain(ProfileType::ALL).find(is_live)
+    }
+
+    /// The start of the last step that had any data.
+    pub fn latest(&self) -> Option<i64> {
+        self.tracks.values().filter_map(|track| Some(track.points.last()?.start)).max()
     }
 
     /// Takes in the whole steps before `now`. It may read ahead, up to `last`.
@@ -105,7 +117,6 @@ impl History {
                     &step.stacks,
                     profile_type == ProfileType::GpuLaunches,
                 );
-                self.since_renewal += usize::from(Some(profile_type) == self.work_type());
             }
             if self.read_until >= end {
                 break;
@@ -117,6 +128,11 @@ impl History {
                 range(self.read_until, last.min((self.read_until / span + 1) * span)),
             )
             .await?;
+        }
+        if last == end {
+            // Steps with no data yet are read again: a spool may be draining, or a clock be behind.
+            let unread = self.latest().map_or(0, |latest| latest + self.step);
+            self.read_until = unread.max(end - self.holds(USUAL_HOLDS)).clamp(0, end);
         }
         self.end = end;
         self.judge_work();
@@ -169,13 +185,17 @@ impl History {
         let Some(work_type) = self.work_type() else { return };
         let (usual, points) = (USUAL_HOLDS * self.hold, self.tracks[&work_type].points.len());
         // A young service is judged more often, since its first steps were of its start.
-        let is_due = self.since_renewal >= (usual / 3).min(points.div_ceil(4)).max(1);
+        let every = (usual / 3).min(points.div_ceil(4)) as i64 * self.step;
+        let is_due = self.end - self.renewed.0 >= every || self.renewed.1 != Some(work_type);
         if is_due {
             let oldest = self.end - self.holds(HOLDS_KEPT);
             self.tracks.values_mut().for_each(|track| track.forget_before(oldest));
             self.tracks.retain(|_, track| !track.points.is_empty());
             self.versions = self.versions.split_off(&oldest);
-            self.since_renewal = 0;
+            self.renewed = (self.end, Some(work_type));
+            if let Some(track) = self.tracks.get(&work_type) {
+                self.functions.adopt_phases(|part| track.is_mostly(part, PHASE_HOLDS * self.hold));
+            }
         }
         match self.tracks.get(&work_type) {
             Some(track) if is_due => self.work = Work::by_functions(&self.functions, track, usual),

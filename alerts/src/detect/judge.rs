@@ -8,15 +8,13 @@ use super::Source;
 use super::causes::{Culprit, score};
 use super::contrast::{Contrast, Sums, work_ratio};
 use super::functions::Part;
-use super::history::{History, range};
+use super::history::{History, PHASE_HOLDS, range};
 use super::kernels::{Launches, Pace};
 use super::screen::{Suspect, is_steady, step_times};
 use super::view::{SECOND, Seen, View};
 use crate::Kind;
 use crate::roles::Role;
 
-/// An evaluation, a checkpoint or a start that lasts this many holds is reported after all.
-pub const PHASE_HOLDS: usize = 6;
 /// Another function than the suspect is named only if its own series rose by this many errors.
 const BELIEVABLE: f64 = 3.0;
 const MOST_SET_ASIDE: usize = 6;
@@ -77,7 +75,8 @@ impl Sides {
     ) -> Result<Sums, StoreError> {
         // Bursts are too rare for the CPU's ordinary steps to hold them all.
         let by = history.work_type().filter(|_| of != ProfileType::GpuTime).unwrap_or(of);
-        let (mut ranges, mut seconds) = (Vec::<Range>::new(), 0.0);
+        let (mut ranges, mut seconds) = (Vec::<Range>::new(), [0.0; 2]);
+        let launches = history.tracks.get(&ProfileType::GpuLaunches);
         if let Some(track) = history.tracks.get(&by) {
             let [from, to] =
                 [within.from(), within.to()].map(|time| track.index(time.unix_millis()));
@@ -87,7 +86,12 @@ impl Sides {
                     joined.map_or(point.start, |last| last.from().unix_millis()),
                     point.start + history.step,
                 ));
-                seconds += point.seconds;
+                let launching =
+                    launches.and_then(|track| track.points.get(track.index(point.start)));
+                seconds[0] += point.seconds;
+                seconds[1] += launching
+                    .filter(|same| same.start == point.start)
+                    .map_or(0.0, |same| same.seconds);
             }
         }
         Sums::read(source, &mut history.functions, (&history.selector, &ranges), seconds).await
@@ -106,7 +110,9 @@ impl Sides {
     ) -> Option<Contrast<'a>> {
         let by = history.work_type().filter(|_| of != ProfileType::GpuTime).unwrap_or(of);
         let work = match pace {
-            Some(pace) => self.sums[1].seconds / self.sums[0].seconds / (1.0 + pace.slowdown),
+            Some(pace) => {
+                self.sums[1].gpu_seconds / self.sums[0].gpu_seconds / (1.0 + pace.slowdown)
+            }
             None => work_ratio(&history.functions, self.both(), by)?,
         };
         let mut contrast = Contrast::new(&history.functions, self.both(), of, work)?;

@@ -50,9 +50,9 @@ impl<'a> Launches<'a> {
                 // A stack ends in its last function and then that one's own time.
                 let mut last = functions.ancestry(call).skip(1).take(2);
                 match last.position(|call| functions.frame(call.part).name == Frame::GRAPH_REPLAY) {
-                    Some(0) => replays[side] += sum.value / sums.seconds,
+                    Some(0) => replays[side] += sum.value / sums.gpu_seconds,
                     Some(_) => {}
-                    None => eager[side] += sum.value / sums.seconds,
+                    None => eager[side] += sum.value / sums.gpu_seconds,
                 }
             }
         }
@@ -60,7 +60,7 @@ impl<'a> Launches<'a> {
             counts.into_iter().filter(|(_, [old, new])| old.max(*new) >= FEWEST_LAUNCHES);
         let kernel = |(part, counts): (Part, [f64; 2])| Kernel {
             frame: functions.frame(part),
-            rates: [0, 1].map(|side| counts[side] / sides[side].seconds),
+            rates: [0, 1].map(|side| counts[side] / sides[side].gpu_seconds),
         };
         let mut kernels: Vec<_> = frequent.map(kernel).collect();
         kernels.sort_by(|a, b| a.rates[0].total_cmp(&b.rates[0]));

@@ -68,6 +68,8 @@ pub struct Detector {
     /// When endings and standing costs were last looked for, and when the history began to be read.
     checked: i64,
     read_since: Option<i64>,
+    /// Since when reviews have found no recent data.
+    silent_since: Option<i64>,
 }
 
 impl Detector {
@@ -81,6 +83,7 @@ impl Detector {
             compared: None,
             checked: 0,
             read_since: None,
+            silent_since: None,
         }
     }
 
@@ -110,8 +113,13 @@ impl Detector {
             let all_open: Vec<_> = known.iter().filter(|one| one.ended_at.is_none()).collect();
             standing::review(&mut self.history, source, &self.service, &all_open, &mut review)
                 .await?;
+            let has_ended = self.has_job_ended();
             for Known { regression, .. } in open {
-                let reason = endings::reason(&mut self.history, source, regression).await?;
+                let reason = if has_ended {
+                    Some("the job has ended")
+                } else {
+                    endings::reason(&mut self.history, source, regression).await?
+                };
                 review.ended.extend(
                     reason
                         .map(|reason| Ending { id: regression.id.clone(), reason: reason.into() }),
@@ -119,6 +127,14 @@ impl Detector {
             }
         }
         Ok(review)
+    }
+
+    /// It waits a hold more than the data says, in which agents can send what an outage held up.
+    fn has_job_ended(&mut self) -> bool {
+        let (history, end) = (&self.history, self.history.end);
+        let is_silent = history.latest() < Some(end - history.holds(history::PHASE_HOLDS - 1));
+        self.silent_since = is_silent.then(|| self.silent_since.unwrap_or(end));
+        self.silent_since.is_some_and(|since| end - since >= history.holds(1))
     }
 
     /// The parts that regressions found since a time account for, whose changes are no news.
@@ -205,7 +221,12 @@ impl Detector {
                 continue;
             };
             if by_pace || is_sudden(&mut self.history, source, &sides, &verdict).await? {
-                let event = (self.service.as_str(), Time::saturating(lead.start));
+                // One that was ended by a pause in the job, and is still there, begins anew.
+                let ends = regressed
+                    .iter()
+                    .filter(|(from, _)| (from - lead.start).abs() <= self.history.holds(1));
+                let start = ends.map(|(_, end)| *end).fold(lead.start, i64::max);
+                let event = (self.service.as_str(), Time::saturating(start));
                 let found =
                     report::report(&self.history, source, event, &sides, (&verdict, by_pace))
                         .await?;

@@ -36,8 +36,9 @@ pub struct Screen {
     errors: FxHashMap<(ProfileType, Part, usize), (f64, i64)>,
     /// Series that were cleared, and until when that holds.
     cleared: FxHashMap<Option<(ProfileType, Part)>, i64>,
-    /// The end of the history at the last look.
+    /// The end of the history at the last look, and its last step with data.
     looked: i64,
+    latest: Option<i64>,
 }
 
 /// The time that a job's step takes, on some scale, with the start of each point.
@@ -73,6 +74,7 @@ impl Screen {
         self.errors.retain(|_, (_, until)| *until > history.end);
         self.cleared.retain(|_, until| *until > history.end);
         let looked = std::mem::replace(&mut self.looked, history.end);
+        let seen = std::mem::replace(&mut self.latest, history.latest());
         // A long lag is tested only once a twelfth of it is new.
         let is_due = |lag: &usize| {
             let every = (lag / 12).max(1) as i64 * history.step;
@@ -80,7 +82,7 @@ impl Screen {
         };
         let mut suspects = Vec::new();
         for (profile_type, track) in &history.tracks {
-            let is_fresh = track.points.last().is_some_and(|point| point.start >= looked);
+            let is_fresh = track.points.last().is_some_and(|point| Some(point.start) > seen);
             if let Some(view) = View::new(history, *profile_type).filter(|_| is_fresh) {
                 let lags: Vec<_> = view.test.lags().filter(is_due).collect();
                 self.look_at_functions(history, &view, &lags, regressed, &mut suspects);
@@ -89,7 +91,7 @@ impl Screen {
         if let Some((test, times, values)) =
             step_times(history).filter(|_| !self.cleared.contains_key(&None))
         {
-            let is_fresh = times.last().is_some_and(|start| *start >= looked);
+            let is_fresh = times.last().is_some_and(|start| Some(*start) > seen);
             let rise = test.lags().filter(|lag| is_fresh && is_due(lag)).find_map(|lag| {
                 let rise = test
                     .rise(&values, lag)

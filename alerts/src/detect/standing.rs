@@ -130,9 +130,7 @@ async fn report(
     {
         return Ok(None);
     }
-    let seconds = runs.iter().map(|run| run.seconds).sum();
-    let sums =
-        Sums::read(source, &mut history.functions, (&scope.selector, &[lately]), seconds).await?;
+    let sums = Sums::of_runs(source, &mut history.functions, &scope, &runs).await?;
     let (profile_type, causes) = lines(history, &sums, limit.role);
     let past: Vec<_> = shares(history, limit.role, 0).into_iter().collect();
     let is_high =

@@ -115,6 +115,17 @@ impl Track {
         median(thinned(points, 31).map(|at| figure(&self.points[at])))
     }
 
+    /// Whether a part has had most of the cost in nearly all of the last `count` points.
+    pub fn is_mostly(&self, part: Part, count: usize) -> bool {
+        let (Some(series), Some(from)) =
+            (self.series.get(&part), self.points.len().checked_sub(count))
+        else {
+            return false;
+        };
+        let has_most = |at: &usize| f64::from(series[*at]) > self.points[*at].total / 2.0;
+        10 * (from..self.points.len()).filter(has_most).count() >= 9 * count
+    }
+
     /// Those of some points that are like most of them: not a checkpoint, a restart or a spike.
     pub fn ordinary(&self, points: Range<usize>) -> Vec<usize> {
         let share = |series: &[f32], at: usize| {

@@ -5,7 +5,7 @@ use warpwatch_profile::{ProfileType, Selector};
 use warpwatch_store::{Scope, StoreError};
 
 use super::Source;
-use super::contrast::Sums;
+use super::contrast::{Contrast, Sums};
 use super::functions::Part;
 use super::history::{History, range};
 use super::judge::{Sides, TIMES, Verdict, verdict};
@@ -95,8 +95,8 @@ async fn read_side(
     source: &impl Source,
     scope: Scope,
 ) -> Result<Sums, StoreError> {
-    let seconds = source.runs(&scope).await?.iter().map(|run| run.seconds).sum();
-    Sums::read(source, &mut history.functions, (&scope.selector, &[scope.range]), seconds).await
+    let runs = source.runs(&scope).await?;
+    Sums::of_runs(source, &mut history.functions, &scope, &runs).await
 }
 
 /// Reads two selections whole.
@@ -113,9 +113,18 @@ pub async fn read(
     Ok(Sides { sums, ranges, selectors })
 }
 
-/// What a part costs more on the second side. `None` if either side was not doing its usual work.
-pub fn credit(history: &History, sides: &Sides, of: ProfileType, part: Part) -> Option<f64> {
+/// `None` if either side was not doing its usual work.
+pub fn usual_contrast<'a>(
+    history: &'a History,
+    sides: &Sides,
+    of: ProfileType,
+) -> Option<Contrast<'a>> {
     let is_usual = |sums: &Sums| sums.seconds > 0.0 && sums.phase_share(&history.functions) < 0.25;
-    let contrast = sides.sums.iter().all(is_usual).then(|| sides.contrast(history, of, None))??;
+    sides.sums.iter().all(is_usual).then(|| sides.contrast(history, of, None))?
+}
+
+/// What a part costs more on the second side.
+pub fn credit(history: &History, sides: &Sides, of: ProfileType, part: Part) -> Option<f64> {
+    let contrast = usual_contrast(history, sides, of)?;
     Some(contrast.credits(&contrast.totals(None))[part.0])
 }

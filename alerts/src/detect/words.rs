@@ -80,7 +80,7 @@ pub fn headline(regression: &Regression, measured_in: ProfileType) -> String {
     let worse = match (slowdown, measured_in) {
         (Some(slowdown), _) => format!("has been {} slower", percent(*slowdown)),
         (None, ProfileType::OffCpu | ProfileType::GpuWait) => {
-            format!("has waited {cost} longer for the same work")
+            format!("has lost another {cost} of its time to waiting")
         }
         (None, _) => format!("has used {cost} more {} for the same work", measure(measured_in)),
     };

@@ -1,7 +1,10 @@
 //! Detection over stored history, from batches whose contents are known.
 
 use serde_json::{Value, json};
+use warpwatch_alerts::Tuning;
+use warpwatch_alerts::detect::Detector;
 use warpwatch_profile::ProfileType::{self, Cpu, GpuCopy, GpuLaunches, GpuWait, OffCpu};
+use warpwatch_profile::time::{Range, Time};
 use warpwatch_profile::{Batch, Selector};
 use warpwatch_store::{Scope, Store};
 
@@ -134,6 +137,7 @@ fn changes() -> Vec<(&'static str, Step)> {
             usual().plus(Cpu, "evaluate (/app/eval.py:4);forward (/app/model.py:10)", 300.0),
         ),
         ("quieter", usual()),
+        ("helped", usual()),
         ("scaled", usual()),
         ("unheard", usual()),
     ]
@@ -148,6 +152,14 @@ fn batch(minute: i64) -> Batch {
             "unheard" if (CHANGE..CHANGE + 10).contains(&minute) => 0,
             _ => 8,
         };
+        // Processes with no GPU are no ranks, and more of them are no slower step.
+        let helpers =
+            usize::from(service == "syncs") + 4 * usize::from(service == "helped" && has_changed);
+        for helper in 0..helpers {
+            process(&mut batch, &format!("service='{service}',helper='{helper}'"))
+                .spends(Cpu, "launch (/app/run.py:1)", 0.0)
+                .spends(GpuLaunches, "launch (/app/run.py:1)", 0.0);
+        }
         for rank in 0..ranks {
             let is_changed = match service {
                 "always-starved" => true,
@@ -228,6 +240,9 @@ async fn each_change_is_found_once_with_its_cause_and_no_nuisance_is() {
             .unwrap()
             .starts_with("Version 41 of canary has been 18% slower beside version 40")
     );
+    assert!(
+        of("syncs")["evidence"].to_string().contains("A step took 100.0 ms before and 118.0 ms")
+    );
     let ended: Vec<_> =
         all.iter().filter(|one| !one["ended_at"].is_null()).map(|one| &one["service"]).collect();
     assert_eq!(ended, ["rolled-back"]);
@@ -247,11 +262,7 @@ async fn each_change_is_found_once_with_its_cause_and_no_nuisance_is() {
 async fn sums_by_the_minute_follow_late_batches_and_count_a_retry_once() {
     let server = Server::start_with(&["--detect-schedule", "off"]);
     let store = Store::connect(server.clickhouse_url().parse().unwrap()).await.unwrap();
-    let range = warpwatch_profile::time::Range::parse(
-        &START.to_string(),
-        &(START + 120).to_string(),
-        warpwatch_profile::time::Time::now(),
-    );
+    let range = Range::parse(&START.to_string(), &(START + 120).to_string(), Time::now());
     let scope = Scope { selector: Selector::default().with("service", "a"), range: range.unwrap() };
     server.sql("SYSTEM STOP MERGES");
     for (agent, seconds) in [(1, 30.0), (1, 30.0), (2, 60.0)] {
@@ -262,6 +273,47 @@ async fn sums_by_the_minute_follow_late_batches_and_count_a_retry_once() {
         let sums = store.stack_sums(&scope.selector, &[scope.range]).await.unwrap();
         assert_eq!(sums.iter().map(|sum| sum.value / 1e9).collect::<Vec<_>>(), [seconds]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_regression_is_found_in_late_data_under_any_name_and_again_after_a_pause() {
+    let server = Server::start_with(&["--detect-schedule", "off"]);
+    let store = Store::connect(server.clickhouse_url().parse().unwrap()).await.unwrap();
+    let (selector, tuning) =
+        (Selector::default().with("service", "a"), Tuning::parse("1m", "3m", []).unwrap());
+    let (mut detector, mut known) = (Detector::new("a", &selector, &tuning), Vec::new());
+    // All that this service does is evaluate.
+    let evaluates = |step: Step| {
+        Step(
+            step.0
+                .into_iter()
+                .map(|(of, stack, cost)| (of, format!("evaluate (/app/eval.py:4);{stack}"), cost))
+                .collect(),
+        )
+    };
+    let steps = [Step::usual(), changes().remove(0).1].map(evaluates);
+    for minute in 0..66 {
+        if !(35..60).contains(&minute) {
+            let mut batch = empty(minute);
+            for rank in 0..8 {
+                steps[usize::from(minute >= CHANGE)].run(
+                    &mut batch,
+                    &format!("service='a',rank='{rank}'"),
+                    1.0,
+                );
+            }
+            push(&server, &batch).await.unwrap();
+        }
+        // Each minute's data comes after the review that should have had it.
+        let now = Time::saturating((START + 60 * (minute + 2)) * 1000);
+        detector.review(&store, [now; 2], &known).await.unwrap().apply(&mut known, now);
+    }
+    let found: Vec<_> = known
+        .iter()
+        .map(|one| (one.regression.causes[0].frame.as_str(), one.ended_at.is_some()))
+        .collect();
+    assert_eq!(found, [true, false].map(|has_ended| ("histogram (/app/stats.py:8)", has_ended)));
+    assert_ne!(known[0].regression.id, known[1].regression.id);
 }
 
 #[test]

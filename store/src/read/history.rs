@@ -28,7 +28,7 @@ pub struct Watched {
     pub profile_type: ProfileType,
     /// The `version` label, unless that is only the job's id.
     pub version: String,
-    /// The batches' lengths, summed over series.
+    /// The batches' lengths, summed over series. For launches, over those that made any.
     pub seconds: f64,
     /// Whether any of that time was observed, or the batches do not say.
     pub is_observed: bool,
@@ -101,7 +101,8 @@ type WatchedRow = (i64, u8, String, f64, u8, f64, f64, f64);
 
 const WATCHED: &str = "\
 SELECT intDiv(toUnixTimestamp64Milli(time), {step:Int64}) * {step:Int64} AS start, type, version,
-    sum(toFloat64(duration_ns)) / 1e9, toUInt8(max(observed_ns) > 0 OR max(elapsed_ns) = 0 OR max(total) > 0),
+    sumIf(toFloat64(duration_ns), type != {launches:UInt8} OR total > 0) / 1e9,
+    toUInt8(max(observed_ns) > 0 OR max(elapsed_ns) = 0 OR max(total) > 0),
     sum(toFloat64(total)), sum(toFloat64(observations)), sum(variance)
 FROM (SELECT * FROM coverage FINAL WHERE $ROWS) AS covered
 INNER JOIN (
@@ -182,7 +183,10 @@ impl Store {
         scope: &Scope,
         step_millis: i64,
     ) -> Result<Vec<Watched>, StoreError> {
-        let query = self.scoped(WATCHED, scope).param("step", step_millis);
+        let query = self
+            .scoped(WATCHED, scope)
+            .param("step", step_millis)
+            .param("launches", ProfileType::GpuLaunches as u8);
         let rows: Vec<WatchedRow> = fetch(query, MAX_ROWS, "points").await?;
         let watched = rows.into_iter().filter_map(
             |(start, number, version, seconds, observed, total, observations, variance)| {
