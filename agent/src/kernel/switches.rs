@@ -16,9 +16,10 @@ const LEAVING: Traced = ("on_switch", "sched_switch");
 const RESUMING: Traced = ("on_resume", "sched_exit_tp");
 const RESUMING_KPROBE: &str = "on_resume_kprobe";
 
-/// What it costs to enter and leave a probe, which the probe cannot time itself.
-const TRACEPOINT_NANOS: f64 = 30.0;
-const KPROBE_NANOS: f64 = 150.0;
+/// What it costs to enter and leave a probe, which the probe cannot time itself. The first is from
+/// `scripts/bench shared-cost`, and the second is a guess.
+const TRACEPOINT_NANOS: f64 = 180.0;
+const KPROBE_NANOS: f64 = 400.0;
 
 /// Where a thread is seen to get a CPU back.
 enum Resume {
