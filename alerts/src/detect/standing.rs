@@ -177,6 +177,10 @@ pub async fn review(
     review: &mut Review,
 ) -> Result<(), StoreError> {
     for limit in &LIMITS {
+        // With no GPU to starve, a busy loader would only be looked into at every review.
+        if limit.role == Role::Loader && !history.tracks.contains_key(&ProfileType::GpuLaunches) {
+            continue;
+        }
         let Some(recent) = recent(history, limit.role) else { continue };
         let of_kind: Vec<_> = open
             .iter()
