@@ -155,6 +155,11 @@ impl Regression {
         }
     }
 
+    /// Whether its two sides are different series at one time, and not one at two times.
+    pub(crate) fn is_side_by_side(&self) -> bool {
+        self.before.as_ref().is_some_and(|before| before.query != self.after.query)
+    }
+
     /// Orders the costliest first: by GPU-hours, and then by share of cost.
     pub fn by_cost(&self, other: &Self) -> std::cmp::Ordering {
         let order = |a: Option<f64>, b: Option<f64>| b.unwrap_or(0.0).total_cmp(&a.unwrap_or(0.0));

@@ -26,9 +26,8 @@ fn series(
         return step_times(history);
     }
     let view = View::new(history, regression.r#type)?;
-    let values = history.functions.find(&regression.subject).and_then(|part| view.series(part));
-    let times = view.times();
-    Some((view.test, times, values.unwrap_or_else(|| vec![0.0; view.points.len()])))
+    let values = view.series(history.functions.find(&regression.subject)?)?;
+    Some((view.test, view.times(), values))
 }
 
 /// The ranges in which the cost was high and is now low again, if its series says so.
@@ -101,7 +100,7 @@ pub async fn reason(
         part.zip(history.tracks.get(&regression.r#type))
             .is_some_and(|(part, track)| track.series.contains_key(&part))
     };
-    if before.query != regression.after.query || regression.subject != PACE && !has_series() {
+    if regression.is_side_by_side() || regression.subject != PACE && !has_series() {
         return Ok(is_gone_from_stacks(history, source, regression, before)
             .await?
             .then_some(RETURNED));

@@ -106,15 +106,13 @@ impl Detector {
         self.compare_versions(source, known, &mut review).await?;
         if self.history.end - self.checked >= self.history.holds(1) / 4 {
             self.checked = self.history.end;
-            let is_open = |known: &&Known| {
-                known.ended_at.is_none() && !diagnose::KINDS.contains(&known.regression.kind)
-            };
-            let open: Vec<_> = known.iter().filter(is_open).collect();
-            let all_open: Vec<_> = known.iter().filter(|one| one.ended_at.is_none()).collect();
-            standing::review(&mut self.history, source, &self.service, &all_open, &mut review)
-                .await?;
+            let open: Vec<_> = known.iter().filter(|one| one.ended_at.is_none()).collect();
+            standing::review(&mut self.history, source, &self.service, &open, &mut review).await?;
             let has_ended = self.has_job_ended();
             for Known { regression, .. } in open {
+                if diagnose::KINDS.contains(&regression.kind) {
+                    continue;
+                }
                 let reason = if has_ended {
                     Some("the job has ended")
                 } else {
@@ -144,10 +142,8 @@ impl Detector {
         since: i64,
     ) -> Vec<Part> {
         let recent = regressions.filter(|one| {
-            let is_side_by_side =
-                one.before.as_ref().is_some_and(|before| before.query != one.after.query);
             !diagnose::KINDS.contains(&one.kind)
-                && (one.detected_at.unix_millis() > since || is_side_by_side)
+                && (one.detected_at.unix_millis() > since || one.is_side_by_side())
         });
         // The first cause may be only the line that calls the subject.
         let names = recent.flat_map(|one| {
@@ -181,15 +177,13 @@ impl Detector {
         known: &[Known],
         review: &mut Review,
     ) -> Result<(), StoreError> {
-        let spans = known.iter().filter(|one| one.regression.kind != crate::Kind::Rule);
-        let spans = spans.map(|one| {
-            (
-                one.regression.started_at.unix_millis(),
-                one.ended_at.map_or(i64::MAX, Time::unix_millis),
-            )
-        });
         // One that is still open is the usual level by now.
-        let regressed: Vec<_> = spans.filter(|(_, end)| *end != i64::MAX).collect();
+        let regressed: Vec<_> =
+            (known.iter().filter(|one| one.regression.kind != crate::Kind::Rule))
+                .filter_map(|one| {
+                    Some((one.regression.started_at.unix_millis(), one.ended_at?.unix_millis()))
+                })
+                .collect();
         let mut suspects = self.screen.look(&self.history, &regressed);
         suspects.truncate(MOST_JUDGED);
         let open: Vec<_> =

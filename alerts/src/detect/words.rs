@@ -85,10 +85,8 @@ pub fn headline(regression: &Regression, measured_in: ProfileType) -> String {
         (None, _) => format!("has used {cost} more {} for the same work", measure(measured_in)),
     };
     let since = clock(regression.started_at, regression.detected_at);
-    let is_side_by_side =
-        regression.before.as_ref().is_some_and(|before| before.query != regression.after.query);
     match separators.first() {
-        Some(Separator { before: Some(old), after, .. }) if is_side_by_side => {
+        Some(Separator { before: Some(old), after, .. }) if regression.is_side_by_side() => {
             format!("Version {after} of {service} {worse} beside version {old} since {since}.")
         }
         first => format!(
