@@ -1,0 +1,23 @@
+//! What only an Ascend profile tells.
+
+use serde::Serialize;
+
+use crate::Finding;
+use crate::document::Section;
+use crate::study::Study;
+
+/// What only an Ascend profile tells.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Ascend {}
+
+impl Ascend {
+    /// Works it out, and adds what it finds to `findings`.
+    pub fn new(_study: &Study, _findings: &mut Vec<Finding>) -> Option<Self> {
+        None
+    }
+
+    /// Its part of the document.
+    pub fn sections(&self) -> Vec<Section> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,1 @@
+//! Traces of the operations behind each token.

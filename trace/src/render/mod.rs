@@ -1,0 +1,1 @@
+//! Writes a [`Document`](crate::document::Document) as Markdown, CSV or a workbook.
