@@ -44,6 +44,7 @@ impl Nanos {
     }
 
     /// The mean over `count` things; zero for none.
+    #[must_use]
     pub fn per(self, count: usize) -> Self {
         Self(i64::try_from(count).ok().and_then(|count| self.0.checked_div(count)).unwrap_or(0))
     }
