@@ -5,9 +5,9 @@ mod location;
 mod name;
 mod steps;
 
-pub use class::{Class, Classes};
+pub use class::{Class, Classes, Kernel, Words};
 pub use location::Locations;
-pub use name::short_name;
+pub use name::{function_name, short_name};
 pub use steps::{Stage, Step, Steps};
 
 use crate::Timeline;
