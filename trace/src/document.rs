@@ -140,6 +140,14 @@ impl Cell {
         bytes.try_into().map_or(Self::Missing, Self::Bytes)
     }
 
+    /// Whether it holds no figure. What is not a finite number is no figure.
+    pub fn is_missing(&self) -> bool {
+        match self {
+            Self::Number(x) | Self::Share(x) | Self::Bandwidth(x) => !x.is_finite(),
+            cell => *cell == Self::Missing,
+        }
+    }
+
     /// The cell that `make` gives for a figure, if there is one.
     pub fn maybe<T>(figure: Option<T>, make: impl FnOnce(T) -> Self) -> Self {
         figure.map_or(Self::Missing, make)
