@@ -30,7 +30,8 @@ fn bundle() -> Result<(), String> {
         run(Command::new("npm").args(["ci", "--include=dev", "--ignore-scripts", "--no-audit"]))?;
     }
     vite("production", &out.join("site"))?;
-    vite("report", &out.join("report"))
+    vite("report", &out.join("report"))?;
+    vite("analysis", &out.join("analysis"))
 }
 
 fn check_node() -> Result<(), String> {

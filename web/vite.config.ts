@@ -14,16 +14,20 @@ const site = defineConfig({
   server: { proxy: { "/api": process.env.WARPWATCH_SERVER ?? "http://127.0.0.1:7410" } },
 });
 
-const report = defineConfig({
-  root: "ui",
-  plugins: [singleFileReport()],
-  build: {
-    outDir: "../dist/report",
-    emptyOutDir: true,
-    cssCodeSplit: false,
-    reportCompressedSize: false,
-    rolldownOptions: { input: "ui/report.tsx", output: { format: "iife" } },
-  },
-});
+/** A page of one file, from the entry point of this name. */
+const singleFile = (name: string) =>
+  defineConfig({
+    root: "ui",
+    plugins: [singleFileReport()],
+    build: {
+      outDir: `../dist/${name}`,
+      emptyOutDir: true,
+      cssCodeSplit: false,
+      reportCompressedSize: false,
+      rolldownOptions: { input: `ui/${name}.tsx`, output: { format: "iife" } },
+    },
+  });
 
-export default defineConfig(({ mode }) => (mode === "report" ? report : site));
+export default defineConfig(({ mode }) =>
+  mode === "report" || mode === "analysis" ? singleFile(mode) : site,
+);

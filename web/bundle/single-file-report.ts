@@ -1,4 +1,4 @@
-// Turns the report's bundle into the template that `src/report.rs` fills.
+// Turns a report's bundle into the template that `src/report.rs` fills.
 
 import { createHash } from "node:crypto";
 import type { Plugin } from "vite";
@@ -17,7 +17,7 @@ function page(script: string, style: string): string {
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{{title}}</title>
 <link rel="icon" href="data:,">
-<script type="application/json" id="profile">{{profile}}</script>
+<script type="application/json" id="data">{{data}}</script>
 <style>${style}</style>
 </head>
 <body>

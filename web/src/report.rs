@@ -1,20 +1,34 @@
-//! A profile as one self-contained HTML file.
+//! A profile, or a report on traces, as one self-contained HTML file.
 
 /// The page with its script and styles inlined, and allowed by hash in its security policy.
-const TEMPLATE: &str = include_str!(concat!(env!("OUT_DIR"), "/report/report.html"));
+const PROFILE: &str = include_str!(concat!(env!("OUT_DIR"), "/report/report.html"));
+/// The same for a report on traces.
+const ANALYSIS: &str = include_str!(concat!(env!("OUT_DIR"), "/analysis/report.html"));
 
 /// Renders a page that shows one profile and works from `file://` with no network.
 ///
 /// `profile_json` has the shape of the reply to `GET /api/v1/profile`. The title and every name in
 /// the profile stay text, whatever they contain.
 pub fn report(title: &str, profile_json: &str) -> String {
+    fill(PROFILE, title, profile_json)
+}
+
+/// Renders a page that shows a report on traces and works from `file://` with no network.
+///
+/// `document_json` is a `warpwatch_trace::document::Document`. The title and every name in the
+/// document stay text, whatever they contain.
+pub fn analysis(title: &str, document_json: &str) -> String {
+    fill(ANALYSIS, title, document_json)
+}
+
+fn fill(template: &str, title: &str, json: &str) -> String {
     let title = title.replace('&', "&amp;").replace('<', "&lt;");
     // In JSON, `<` occurs only inside strings, where this escape means the same. Without a `<`,
     // nothing can close the script element or open a comment in it.
-    let profile = profile_json.replace('<', "\\u003c");
+    let json = json.replace('<', "\\u003c");
     // The title's slot comes first. Filling from the back keeps a slot's name in the inserted
     // text from being taken for the slot.
-    TEMPLATE.replacen("{{profile}}", &profile, 1).replacen("{{title}}", &title, 1)
+    template.replacen("{{data}}", &json, 1).replacen("{{title}}", &title, 1)
 }
 
 #[cfg(test)]
@@ -31,8 +45,8 @@ mod tests {
 
     #[test]
     fn text_that_looks_like_a_slot_is_kept() {
-        let page = report("{{profile}}", r#""{{title}}""#);
-        assert!(page.contains("<title>{{profile}}</title>"));
+        let page = report("{{data}}", r#""{{title}}""#);
+        assert!(page.contains("<title>{{data}}</title>"));
         assert!(page.contains(r#">"{{title}}"</script>"#));
     }
 }

@@ -40,4 +40,4 @@ function Report({ profile }: { profile: Profile }) {
   );
 }
 
-mount(<Report profile={JSON.parse(document.getElementById("profile")?.textContent ?? "") as Profile} />);
+mount(<Report profile={JSON.parse(document.getElementById("data")?.textContent ?? "") as Profile} />);

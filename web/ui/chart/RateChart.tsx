@@ -9,13 +9,11 @@ import { useSize } from "../controls/use-size.ts";
 import { profileType } from "../format/profile-types.ts";
 import { describeRange, formatLocal, toRfc3339 } from "../format/time.ts";
 import { formatRate, formatShare } from "../format/units.ts";
+import { axisStyle, BYTE_TICKS } from "./axes.ts";
 import { rangeOfBatches, toBuckets, type Bucket } from "./buckets.ts";
 import "./chart.css";
 
 const DAY_SECONDS = 86_400;
-
-/** Powers of two, which read as round numbers of KiB and MiB. */
-const BYTE_TICKS = Array.from({ length: 60 }, (_, power) => 2 ** power);
 
 function timeTicks(ticks: number[], spacing: number): string[] {
   return ticks.map((seconds) => {
@@ -26,12 +24,7 @@ function timeTicks(ticks: number[], spacing: number): string[] {
 }
 
 function axes(unit: Unit, theme: Theme): uPlot.Axis[] {
-  const style = {
-    stroke: theme("muted"),
-    font: `11px ${theme("font")}`,
-    grid: { stroke: theme("grid"), width: 1 },
-    ticks: { show: false },
-  };
+  const style = axisStyle(theme);
   return [
     {
       ...style,

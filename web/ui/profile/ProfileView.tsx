@@ -13,12 +13,12 @@ import "./profile.css";
 import { SearchBox } from "./SearchBox.tsx";
 import { TopTable } from "./TopTable.tsx";
 import { findFrames, totalUnder } from "./totals.ts";
-import { buildTree, type Node } from "./tree.ts";
+import { buildTree, type Node, type Outline } from "./tree.ts";
 import { useFocus } from "./use-focus.ts";
 import type { View } from "./view.ts";
 
 interface Props {
-  profile: Profile;
+  profile: Outline & Pick<Profile, "unit">;
   view: View;
   onView: (changes: Partial<View>, step: Step) => void;
   /** Added to the toolbar. */
