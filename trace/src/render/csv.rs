@@ -57,8 +57,9 @@ pub fn csv(document: &Document, table: Option<&str>) -> Result<String, RenderErr
 
 /// Every sheet, but a document that is one table with words around it gives that table alone.
 fn whole(sheets: &[Sheet]) -> Vec<&Sheet> {
-    let data: Vec<_> = sheets.iter().filter(|sheet| sheet.origin != Origin::Notes).collect();
-    if data.len() == 1 { data } else { sheets.iter().collect() }
+    let filled = || sheets.iter().filter(|sheet| !sheet.columns.is_empty());
+    let data: Vec<_> = filled().filter(|sheet| sheet.origin != Origin::Notes).collect();
+    if data.len() == 1 { data } else { filled().collect() }
 }
 
 fn named<'a>(sheets: &'a [Sheet], asked: &str) -> Result<Vec<&'a Sheet>, RenderError> {

@@ -153,7 +153,7 @@ fn identity<'a>(section: &'a Section, block: &'a Block) -> Option<(Origin, &'a s
     })
 }
 
-/// The document's sheets that have rows: findings first, notes last, and the rest in its order.
+/// The document's sheets: findings first, notes last, and the rest in its order.
 pub fn sheets(document: &Document, heat_maps: HeatMaps) -> Vec<Sheet> {
     let mut sheets = IndexMap::new();
     for section in &document.sections {
@@ -184,7 +184,7 @@ pub fn sheets(document: &Document, heat_maps: HeatMaps) -> Vec<Sheet> {
     }
     let taken: IndexSet<_> =
         sheets.keys().filter(|key| key.0 != Origin::Figures).map(|key| key.1).collect();
-    let mut sheets: Vec<_> = sheets.into_values().filter(|s| !s.columns.is_empty()).collect();
+    let mut sheets: Vec<_> = sheets.into_values().collect();
     for sheet in &mut sheets {
         if sheet.origin == Origin::Figures && taken.contains(sheet.name.as_str()) {
             sheet.name.push_str(" figures");
