@@ -27,6 +27,37 @@ impl Nanos {
         Self(nanos.round() as i64)
     }
 
+    /// Reads decimal microseconds, as `1712195495593665.125` or `1.5e3`, with no float between.
+    pub fn parse_micros(text: &str) -> Option<Self> {
+        Self::parse_scaled(text, 3)
+    }
+
+    /// Reads a decimal number of units of 10 to the `power` nanoseconds: 6 for milliseconds. It
+    /// rounds to the nearest nanosecond, and gives nothing for a time that does not fit.
+    pub fn parse_scaled(text: &str, power: i32) -> Option<Self> {
+        let (sign, text) = match text.as_bytes().trim_ascii() {
+            [b'-', rest @ ..] => (-1, rest),
+            [b'+', rest @ ..] | rest => (1, rest),
+        };
+        let (whole, rest) = split_digits(text);
+        let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
+        let exponent: i16 = match rest {
+            _ if whole.is_empty() && fraction.is_empty() => return None,
+            [] => 0,
+            [b'e' | b'E', exponent @ ..] => str::from_utf8(exponent).ok()?.parse().ok()?,
+            _ => return None,
+        };
+        let kept = i64::try_from(whole.len()).ok()? + i64::from(exponent) + i64::from(power);
+        let mut digits = whole.iter().chain(fraction).map(|digit| i64::from(digit - b'0'));
+        let mut nanos = 0_i64;
+        // Any digit overflows within 19 places, and zeros stay zero.
+        for _ in 0..kept.min(i64::try_from(text.len()).ok()? + 19) {
+            nanos = nanos.checked_mul(10)?.checked_add(digits.next().unwrap_or(0))?;
+        }
+        let rounds_up = kept >= 0 && digits.next().is_some_and(|digit| digit >= 5);
+        Some(Self(sign * nanos.checked_add(rounds_up.into())?))
+    }
+
     /// The nanoseconds as a float.
     #[allow(clippy::cast_precision_loss, reason = "exact for lengths up to 104 days")]
     pub fn as_f64(self) -> f64 {
@@ -53,6 +84,10 @@ impl Nanos {
     pub fn percentile(sorted: &[Self], percent: usize) -> Option<Self> {
         sorted.get((sorted.len() * percent).div_ceil(100).saturating_sub(1)).copied()
     }
+}
+
+fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
 }
 
 impl Add for Nanos {
@@ -130,6 +165,26 @@ mod tests {
         let shown = [0, 999, 1760, -12_345_000, 999_700, 99_960_000, 1_234_000_000_000]
             .map(|nanos| Nanos(nanos).to_string());
         assert_eq!(shown, ["0", "999 ns", "1.76 µs", "-12.3 ms", "1.00 ms", "100 ms", "1234 s"]);
+    }
+
+    #[test]
+    fn decimal_microseconds_are_read_to_the_nanosecond() {
+        for (text, nanos) in [
+            ("1712195495593665.127", 1_712_195_495_593_665_127),
+            ("1.712195495593665127E+15", 1_712_195_495_593_665_127),
+            (" 12\t", 12_000),
+            ("-.5", -500),
+            ("7.", 7000),
+            ("1.7599999999999998", 1760),
+            ("5e-4", 1),
+            ("9e-5", 0),
+            ("0e999", 0),
+        ] {
+            assert_eq!(Nanos::parse_micros(text), Some(Nanos(nanos)), "{text}");
+        }
+        for text in ["", ".", "-", "N/A", "1e", "1,5", "1.2.3", "1e16", "9223372036854775.808"] {
+            assert_eq!(Nanos::parse_micros(text), None, "{text}");
+        }
     }
 
     #[test]

@@ -1,10 +1,8 @@
 //! Turns events in any order into a timeline: sorted, nested, and linked to their launches.
 
-use std::cmp::Reverse;
-
 use rustc_hash::FxHashMap;
 
-use super::{Detail, HostEvent, HostId, HostKind, Name, Thread, Timeline, Work};
+use super::{Detail, HostEvent, HostId, Name, Thread, Timeline, Work, launches, nesting};
 use crate::Nanos;
 use crate::intervals::Span;
 
@@ -14,6 +12,7 @@ pub struct Builder {
     /// Everything but `work`, `host`, `threads` and `details` is filled in here directly.
     pub timeline: Timeline,
     threads: FxHashMap<(String, String), u32>,
+    last_thread: u32,
     work: Vec<(Work, Option<u64>)>,
     host: Vec<(HostEvent, Option<u64>)>,
 }
@@ -31,10 +30,15 @@ impl Builder {
     /// The number of a thread.
     pub fn thread(&mut self, pid: &str, tid: &str) -> u32 {
         let threads = &mut self.timeline.threads;
-        *self.threads.entry((pid.to_owned(), tid.to_owned())).or_insert_with(|| {
+        let last = threads.get(self.last_thread as usize);
+        if last.is_some_and(|last| last.tid == tid && last.pid == pid) {
+            return self.last_thread;
+        }
+        self.last_thread = *self.threads.entry((pid.to_owned(), tid.to_owned())).or_insert_with(|| {
             threads.push(Thread { pid: pid.to_owned(), tid: tid.to_owned() });
             narrow(threads.len() - 1)
-        })
+        });
+        self.last_thread
     }
 
     /// Keeps a detail, and gives the value for [`Work::detail`].
@@ -58,40 +62,23 @@ impl Builder {
     /// Sorts, nests and links the events, and moves the first to time zero.
     pub fn finish(mut self) -> Timeline {
         let mut timeline = self.timeline;
-        self.host.sort_by_key(|(event, _)| {
-            let outermost_first = (Reverse(event.span.end), event.kind as u8);
-            (event.thread, event.span.start, outermost_first)
-        });
-        let mut launches = FxHashMap::default();
-        let mut open: Vec<HostId> = Vec::new();
-        for (at, (mut event, correlation)) in self.host.into_iter().enumerate() {
-            let id = HostId(narrow(at));
-            while open.pop_if(|outer| !encloses(timeline.event(*outer), &event)).is_some() {}
-            event.parent = open.last().copied();
-            open.push(id);
-            timeline.host.push(event);
-            if let Some(correlation) = correlation {
-                launches.entry(correlation).or_insert(id);
-            }
-        }
-        timeline.work = (self.work.into_iter())
-            .map(|(work, correlation)| {
-                let launch = correlation.and_then(|key| launches.get(&key).copied());
-                Work { launch, ..work }
+        self.host.sort_by_key(|(event, _)| nesting::order(event));
+        let mut calls = Vec::new();
+        timeline.host = (self.host.into_iter().enumerate())
+            .map(|(at, (event, correlation))| {
+                calls.extend(correlation.map(|key| (key, HostId(narrow(at)))));
+                event
             })
             .collect();
+        timeline.host.shrink_to_fit();
+        nesting::nest(&mut timeline.host);
+        timeline.work = launches::link(&timeline, calls, self.work);
         timeline.work.sort_by_key(|work| work.span);
         timeline.device_marks.sort_by_key(|mark| mark.span);
         timeline.memory.sort_by_key(|sample| sample.time);
         rebase(&mut timeline);
         timeline
     }
-}
-
-fn encloses(outer: &HostEvent, inner: &HostEvent) -> bool {
-    outer.thread == inner.thread
-        && inner.span.start < outer.span.end
-        && (outer.kind != HostKind::Call || inner.kind == HostKind::Call)
 }
 
 fn rebase(timeline: &mut Timeline) {

@@ -1,7 +1,9 @@
 //! One model for every trace: what ran on the devices, and what the host did to launch it.
 
 mod builder;
+mod launches;
 mod names;
+mod nesting;
 
 pub use builder::Builder;
 pub use names::{Name, Names};

@@ -1,118 +1,99 @@
-//! Chrome traces from torch.profiler.
-#![allow(clippy::pedantic, reason = "a first reader, to be replaced")]
+//! Chrome traces from torch.profiler, of every age, and from other tools that use CUPTI.
+
+mod args;
+mod category;
+
+mod rank;
+mod recording;
 
 use std::io::BufRead;
 
-use serde_json::Value;
+use indexmap::IndexMap;
+use recording::Recording;
+use rustc_hash::FxBuildHasher;
 
-use crate::intervals::Span;
-use crate::timeline::*;
-use crate::{Nanos, Problem};
+use super::chrome::{self, Field, Scanned};
+use crate::timeline::Device;
+use crate::{Nanos, Problem, Timeline};
 
-pub(super) fn read(bytes: &mut dyn BufRead) -> Result<Timeline, Problem> {
-    let mut all = Vec::new();
-    bytes.read_to_end(&mut all)?;
-    let root: Value =
-        serde_json::from_slice(&all).map_err(|e| Problem::NotATrace(e.to_string()))?;
-    let events = root.get("traceEvents").unwrap_or(&root).as_array().ok_or(Problem::Empty)?;
-    let mut b = Builder::default();
-    let small = |v: &Value| v.as_u64().map(|n| n as u32);
-    b.timeline.source.rank = small(&root["distributedInfo"]["rank"]);
-    b.timeline.source.world_size = small(&root["distributedInfo"]["world_size"]);
-    for d in root["deviceProperties"].as_array().into_iter().flatten() {
-        b.timeline.devices.push(Device {
-            id: small(&d["id"]).unwrap_or(0),
-            name: d["name"].as_str().unwrap_or("").into(),
-            multiprocessors: small(&d["numSms"]),
-            memory_bytes: d["totalGlobalMem"].as_u64(),
-        });
+/// More labels than this do not stand for ranks.
+const MERGED_RANKS: usize = 4096;
+
+/// Whether a file begins as a Chrome trace can.
+pub(super) fn recognises(head: &[u8]) -> bool {
+    let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());
+    matches!(
+        (marks.next(), marks.next()),
+        (None, _) | (Some(b'{'), None | Some(b'"' | b'}')) | (Some(b'['), None | Some(b'{' | b']'))
+    )
+}
+
+/// Reads a trace as one timeline, or as one for each rank that was merged into it.
+pub(super) fn read(name: &str, bytes: &mut dyn BufRead) -> Result<Vec<Timeline>, Problem> {
+    let mut whole = Recording::default();
+    let mut ranks: IndexMap<String, Recording, FxBuildHasher> = IndexMap::default();
+    let scanned = chrome::scan(bytes, |event| match rank::label(event.pid.plain()) {
+        Some(label) if ranks.contains_key(label) => ranks[label].take(event),
+        Some(label) if ranks.len() < MERGED_RANKS => {
+            ranks.entry(label.to_owned()).or_default().take(event);
+        }
+        _ => whole.take(event),
+    })?;
+
+    ranks.sort_by(|one, _, other, _| super::folder::natural_order(one, other));
+    let [rank, world_size] = scanned.header("distributedInfo").pick(["rank", "world_size"]);
+    let mut recordings: Vec<_> = (ranks.into_iter())
+        .map(|(label, recording)| (format!("{name} {label}"), rank::in_text(&label), recording))
+        .collect();
+    recordings.push((name.to_owned(), rank.integer().or_else(|| rank::in_file_name(name)), whole));
+
+    let (with_work, without): (Vec<_>, Vec<_>) =
+        recordings.into_iter().partition(|(.., recording)| recording.has_work());
+    if with_work.is_empty() {
+        let holdings = without.iter().map(|(.., recording)| &recording.holdings);
+        return Err(Problem::NoGpuEvents(category::explain_absence(holdings, &scanned)));
     }
-    let time = |v: &Value| {
-        v.as_i64()
-            .map_or_else(|| Nanos::from_f64(v.as_f64().unwrap_or(0.0) * 1000.0), Nanos::from_micros)
+    let devices = devices(&scanned);
+    let base = scanned.header("baseTimeNanoseconds").integer().map(Nanos);
+    let mut timelines = Vec::new();
+    for (name, rank, recording) in with_work {
+        let mut timeline = recording.finish();
+        timeline.devices.clone_from(&devices);
+        let source = &mut timeline.source;
+        (source.name, source.rank, source.world_size) = (name, rank, world_size.integer());
+        source.unix_origin = unix_time(source.origin, base);
+        timelines.push(timeline);
+    }
+    // Damage belongs to the file, so it is counted once.
+    let source = &mut timelines[0].source;
+    scanned.record_in(source);
+    for (name, ..) in without.iter().filter(|(own, ..)| own != name).take(8) {
+        source.notes.push(format!("{name} has no GPU events, and is left out."));
+    }
+    Ok(timelines)
+}
+
+fn devices(scanned: &Scanned) -> Vec<Device> {
+    let device = |(position, properties): (u32, Field<'_>)| {
+        let [id, name, multiprocessors, memory] =
+            properties.pick(["id", "name", "numSms", "totalGlobalMem"]);
+        name.is_present().then(|| Device {
+            id: id.integer().unwrap_or(position),
+            name: name.text().into_owned(),
+            multiprocessors: multiprocessors.integer(),
+            memory_bytes: memory.integer(),
+        })
     };
-    let id = |v: &Value| v.to_string().replace('"', "");
-    for (place, e) in (0..).zip(events) {
-        let (a, span) = (&e["args"], Span::lasting(time(&e["ts"]), time(&e["dur"])));
-        let name = b.name(e["name"].as_str().unwrap_or(""));
-        if e["name"] == "[memory]" && a["Device Type"] == 1 {
-            let thread = Some(b.thread(&id(&e["pid"]), &id(&e["tid"])));
-            b.timeline.memory.push(MemorySample {
-                time: span.start,
-                device: small(&a["Device Id"]).unwrap_or(0),
-                thread,
-                address: a["Addr"].as_u64(),
-                change: a["Bytes"].as_i64(),
-                allocated: a["Total Allocated"].as_u64(),
-                reserved: a["Total Reserved"].as_u64(),
-                out_of_memory: false,
-            });
-        }
-        if e["ph"] != "X" {
-            continue;
-        }
-        let correlation = a["correlation"].as_u64();
-        let device = small(&a["device"]).or(small(&e["pid"])).unwrap_or(0);
-        let kind = match e["cat"].as_str().unwrap_or("") {
-            "kernel" | "Kernel" => Ok(WorkKind::Kernel),
-            "gpu_memcpy" | "Memcpy" => Ok(WorkKind::Copy),
-            "gpu_memset" | "Memset" => Ok(WorkKind::Memset),
-            "cuda_runtime" | "cuda_driver" | "Runtime" => Err(HostKind::Call),
-            "cpu_op" | "Operator" => Err(HostKind::Operator),
-            "python_function" => Err(HostKind::Python),
-            "user_annotation" => Err(HostKind::Annotation),
-            "gpu_user_annotation" => {
-                b.timeline.device_marks.push(DeviceMark { span, name, device });
-                continue;
-            }
-            _ => continue,
-        };
-        match kind {
-            Ok(kind) => {
-                let dims = |v: &Value| Some([small(&v[0])?, small(&v[1])?, small(&v[2])?]);
-                let mut text = |key: &str| a[key].as_str().map(|t| b.name(t));
-                let collective = text("Collective name").map(|operation| {
-                    Box::new(Collective {
-                        operation: Some(operation),
-                        group: text("Process Group Name"),
-                        group_ranks: text("Process Group Ranks"),
-                        group_size: small(&a["Group size"]),
-                        bytes: None,
-                    })
-                });
-                let detail = b.detail(Detail {
-                    bytes: a["bytes"].as_u64(),
-                    grid: dims(&a["grid"]),
-                    block: dims(&a["block"]),
-                    registers: small(&a["registers per thread"]),
-                    shared_bytes: small(&a["shared memory"]),
-                    blocks_per_sm: a["blocks per SM"].as_f64().map(|n| n as f32),
-                    occupancy_percent: a["est. achieved occupancy %"].as_f64().map(|n| n as f32),
-                    operator: None,
-                    collective,
-                });
-                b.work(
-                    Work {
-                        span,
-                        name,
-                        kind,
-                        device,
-                        stream: a["stream"].as_u64().unwrap_or(0),
-                        launch: None,
-                        place,
-                        detail,
-                    },
-                    correlation,
-                );
-            }
-            Err(kind) => {
-                let thread = b.thread(&id(&e["pid"]), &id(&e["tid"]));
-                b.host(
-                    HostEvent { span, name, kind, thread, parent: None, place },
-                    correlation.filter(|_| kind == HostKind::Call),
-                );
-            }
-        }
-    }
-    Ok(b.finish())
+    let mut devices: Vec<_> =
+        (0..1024).zip(scanned.header("deviceProperties").items()).filter_map(device).collect();
+    // A merged trace lists them once for each rank.
+    devices.sort_by_key(|device| device.id);
+    devices.dedup_by_key(|device| device.id);
+    devices
+}
+
+/// Old traces count from the Unix epoch, and new ones from a base that their header gives.
+fn unix_time(time: Nanos, base: Option<Nanos>) -> Option<Nanos> {
+    const YEAR_2010: Nanos = Nanos::from_micros(1_262_304_000_000_000);
+    [time, time + base.unwrap_or_default()].into_iter().find(|time| *time >= YEAR_2010)
 }
