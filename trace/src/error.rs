@@ -41,6 +41,11 @@ impl From<std::io::Error> for Problem {
 }
 
 impl Problem {
+    /// Whether the input has nothing to analyse, so that a folder's other files can go on without it.
+    pub fn is_foreign(&self) -> bool {
+        matches!(self, Self::Empty | Self::NotATrace(_) | Self::NoGpuEvents(_))
+    }
+
     /// Names the input that has this problem.
     pub fn of(self, name: impl Into<String>) -> Error {
         Error { name: name.into(), problem: self }

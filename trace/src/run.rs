@@ -35,7 +35,7 @@ pub fn analyze(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Resul
                 Input::Timeline(timeline) => {
                     report.traces.push(TraceReport::new(&Study::new(&timeline, None)));
                 }
-                Input::Snapshot(_) => {}
+                Input::Merged(_) | Input::Snapshot(_) => {}
             }
         }
     }

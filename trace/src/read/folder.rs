@@ -61,7 +61,9 @@ pub fn survey(path: &Path) -> Result<Survey, Error> {
     found.units.sort_by_cached_key(|unit| (unit.is_symlink(), unit.clone()));
     let mut files = HashSet::new();
     found.units.retain(|unit| files.insert(unit.canonicalize().unwrap_or_else(|_| unit.clone())));
-    found.units.sort_by(|one, other| natural_order(&one.to_string_lossy(), &other.to_string_lossy()));
+    found
+        .units
+        .sort_by(|one, other| natural_order(&one.to_string_lossy(), &other.to_string_lossy()));
     found.notes.sort();
     if found.units.is_empty() {
         let problem = Problem::NotATrace("the folder holds no files to read".into());

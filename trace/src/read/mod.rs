@@ -1,45 +1,79 @@
 //! Recognises files and folders by their content, and reads them.
 
 pub mod ascend;
+pub mod chrome;
+mod folder;
 mod kineto;
 pub mod snapshot;
 mod source;
+mod stranger;
 pub mod tokens;
 
+use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
+pub use folder::{Survey, natural_order, survey};
 pub use source::open;
 
 use crate::{Error, Problem, Timeline};
+
+/// How much of a file's start its format is told from.
+const HEAD_BYTES: usize = 64 << 10;
 
 /// What one file, or one Ascend folder, holds.
 #[derive(Debug)]
 pub enum Input {
     /// A trace of one rank.
     Timeline(Box<Timeline>),
+    /// The traces of several ranks that were merged into one file, in their order.
+    Merged(Vec<Timeline>),
     /// A PyTorch memory snapshot.
     Snapshot(Box<snapshot::Snapshot>),
 }
 
-/// The files and Ascend folders that a path stands for, each of which [`read`] takes.
-pub fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
-    if !path.is_dir() || ascend::is_profile(path) {
-        return Ok(vec![path.to_owned()]);
+impl Input {
+    /// Its timelines: one for each rank, and none in a snapshot.
+    pub fn into_timelines(self) -> Vec<Timeline> {
+        match self {
+            Self::Timeline(timeline) => vec![*timeline],
+            Self::Merged(timelines) => timelines,
+            Self::Snapshot(_) => Vec::new(),
+        }
     }
-    let fail = |error| Problem::Io(error).of(path.display().to_string());
-    let mut found = Vec::new();
-    for entry in path.read_dir().map_err(fail)? {
-        found.extend(discover(&entry.map_err(fail)?.path())?);
-    }
-    found.sort();
-    Ok(found)
 }
 
-/// Reads one file or Ascend folder. `progress` is told of each run of bytes taken from disk.
+/// The files and Ascend folders that a path stands for: a [`survey`] without its notes.
+pub fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    survey(path).map(|found| found.units)
+}
+
+/// Reads one file, pipe or Ascend folder. `progress` is told of each run of bytes taken from disk.
 pub fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Input, Error> {
     let name = path.display().to_string();
-    let timeline = open(path, progress).and_then(|mut bytes| kineto::read(&mut bytes));
-    let mut timeline = timeline.map_err(|problem| problem.of(&name))?;
-    timeline.source.name = name;
-    Ok(Input::Timeline(Box::new(timeline)))
+    open(path, progress)
+        .and_then(|bytes| dispatch(&name, bytes))
+        .map_err(|problem| problem.of(name))
+}
+
+/// Reads one file's bytes from anywhere, such as an upload or a slice. `name` stands for its path.
+pub fn read_from(
+    name: &str,
+    bytes: impl Read + Send,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Result<Input, Error> {
+    let input = source::decode(bytes, progress).and_then(|bytes| dispatch(name, bytes));
+    input.map_err(|problem| problem.of(name))
+}
+
+/// Chooses the reader by `head`: the start of the file, decompressed and with no byte-order mark.
+fn dispatch(name: &str, bytes: Box<dyn BufRead + Send + '_>) -> Result<Input, Problem> {
+    let (head, mut bytes) = source::peek(bytes, HEAD_BYTES)?;
+    // Kineto's reader takes any JSON, so it comes last.
+    if kineto::recognises(&head) {
+        return Ok(match <[_; 1]>::try_from(kineto::read(name, &mut bytes)?) {
+            Ok([timeline]) => Input::Timeline(Box::new(timeline)),
+            Err(timelines) => Input::Merged(timelines),
+        });
+    }
+    Err(Problem::NotATrace(stranger::describe(&head)))
 }

@@ -109,8 +109,11 @@ impl Inflated<'_> {
 
 impl Read for Inflated<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let outcome =
-            if self.cut_off { Err(ErrorKind::UnexpectedEof.into()) } else { self.decoder.read(buffer) };
+        let outcome = if self.cut_off {
+            Err(ErrorKind::UnexpectedEof.into())
+        } else {
+            self.decoder.read(buffer)
+        };
         match outcome {
             Ok(length) => {
                 self.given += length as u64;
@@ -123,7 +126,9 @@ impl Read for Inflated<'_> {
                     Err(io::Error::new(error.kind(), "the gzip stream is cut off"))
                 }
                 // Padding after the last member, which gzip itself also passes over.
-                ErrorKind::InvalidInput if self.given > 0 && self.decoder.header().is_none() => Ok(0),
+                ErrorKind::InvalidInput if self.given > 0 && self.decoder.header().is_none() => {
+                    Ok(0)
+                }
                 ErrorKind::InvalidInput | ErrorKind::InvalidData => Err(io::Error::other(
                     Problem::Malformed(format!("the gzip stream is damaged: {error}")),
                 )),

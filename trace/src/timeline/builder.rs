@@ -34,10 +34,11 @@ impl Builder {
         if last.is_some_and(|last| last.tid == tid && last.pid == pid) {
             return self.last_thread;
         }
-        self.last_thread = *self.threads.entry((pid.to_owned(), tid.to_owned())).or_insert_with(|| {
-            threads.push(Thread { pid: pid.to_owned(), tid: tid.to_owned() });
-            narrow(threads.len() - 1)
-        });
+        self.last_thread =
+            *self.threads.entry((pid.to_owned(), tid.to_owned())).or_insert_with(|| {
+                threads.push(Thread { pid: pid.to_owned(), tid: tid.to_owned() });
+                narrow(threads.len() - 1)
+            });
         self.last_thread
     }
 

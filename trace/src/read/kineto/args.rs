@@ -34,7 +34,12 @@ pub(super) struct Described {
     pub correlation: Option<u64>,
 }
 
-pub(super) fn work(builder: &mut Builder, event: &Event<'_>, kind: WorkKind, span: Span) -> Described {
+pub(super) fn work(
+    builder: &mut Builder,
+    event: &Event<'_>,
+    kind: WorkKind,
+    span: Span,
+) -> Described {
     let [
         device,
         device_id,
@@ -97,13 +102,18 @@ pub(super) fn work(builder: &mut Builder, event: &Event<'_>, kind: WorkKind, spa
 
 /// A call's correlation id, and the bytes that it copies, which ROCm records only here.
 pub(super) fn call(args: Field<'_>) -> (Option<u64>, Option<u64>) {
-    let [correlation, id, bytes, size] = args.pick(["correlation", "correlationId", "bytes", "size"]);
+    let [correlation, id, bytes, size] =
+        args.pick(["correlation", "correlationId", "bytes", "size"]);
     (correlation.or(id).integer(), bytes.or(size).integer())
 }
 
 /// The number that ends the id of a track, as in `7`, `"stream 7"` or `"[TP01] 7"`.
 pub(super) fn track<T: std::str::FromStr>(id: Field<'_>) -> Option<T> {
-    id.plain().rsplit(|letter: char| !letter.is_ascii_digit()).find(|run| !run.is_empty())?.parse().ok()
+    id.plain()
+        .rsplit(|letter: char| !letter.is_ascii_digit())
+        .find(|run| !run.is_empty())?
+        .parse()
+        .ok()
 }
 
 /// Three sizes, from a list or from a string that holds one.
@@ -138,7 +148,11 @@ fn collective(builder: &mut Builder, args: Field<'_>) -> Collective {
 }
 
 /// The allocator's report, unless it is about the host's memory.
-pub(super) fn memory(builder: &mut Builder, event: &Event<'_>, time: Nanos) -> Option<MemorySample> {
+pub(super) fn memory(
+    builder: &mut Builder,
+    event: &Event<'_>,
+    time: Nanos,
+) -> Option<MemorySample> {
     /// `c10::DeviceType::CPU`. CUDA is 1 and HIP is 6.
     const HOST: u8 = 0;
     let [kind, device, address, change, allocated, reserved] = event.args.pick([

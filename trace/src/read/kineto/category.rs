@@ -58,11 +58,8 @@ pub(super) struct Holdings {
 }
 
 /// What a trace holds in place of GPU events, and how to record them.
-pub(super) fn explain_absence<'a>(
-    holdings: impl Iterator<Item = &'a Holdings> + Clone,
-    scanned: &Scanned,
-) -> String {
-    let total = |count: fn(&Holdings) -> u64| holdings.clone().map(count).sum::<u64>();
+pub(super) fn explain_absence(holdings: &[&Holdings], scanned: &Scanned) -> String {
+    let total = |count: fn(&Holdings) -> u64| holdings.iter().copied().map(count).sum::<u64>();
     let (counters, mtia) = (total(|own| own.counters), total(|own| own.mtia));
     let (host, calls) = (total(|own| own.host), total(|own| own.calls));
     let (events, timeless) = (scanned.events, total(|own| own.timeless));
@@ -78,7 +75,9 @@ pub(super) fn explain_absence<'a>(
     } else if timeless > 0 {
         format!("{timeless} kernels or copies have no `ts` that reads as microseconds")
     } else if scanned.cut_off {
-        format!("it is cut off after {events} events, before any from a GPU; copy or export it again")
+        format!(
+            "it is cut off after {events} events, before any from a GPU; copy or export it again"
+        )
     } else if scanned.skipped > 0 {
         format!("{} of its {events} events are damaged beyond repair", scanned.skipped)
     } else if calls > 0 {
@@ -92,8 +91,11 @@ pub(super) fn explain_absence<'a>(
              profiler's `activities`, for ROCm too"
         )
     } else if events > 0 {
-        format!("none of its {events} events is a kernel, a copy or a memset; record with torch.profiler")
+        format!(
+            "none of its {events} events is a kernel, a copy or a memset; record with torch.profiler"
+        )
     } else {
-        "its list of events is empty; check that the profiler's schedule reaches an active step".into()
+        "its list of events is empty; check that the profiler's schedule reaches an active step"
+            .into()
     }
 }

@@ -50,8 +50,8 @@ pub(super) fn read(name: &str, bytes: &mut dyn BufRead) -> Result<Vec<Timeline>,
     let (with_work, without): (Vec<_>, Vec<_>) =
         recordings.into_iter().partition(|(.., recording)| recording.has_work());
     if with_work.is_empty() {
-        let holdings = without.iter().map(|(.., recording)| &recording.holdings);
-        return Err(Problem::NoGpuEvents(category::explain_absence(holdings, &scanned)));
+        let holdings: Vec<_> = without.iter().map(|(.., own)| &own.holdings).collect();
+        return Err(Problem::NoGpuEvents(category::explain_absence(&holdings, &scanned)));
     }
     let devices = devices(&scanned);
     let base = scanned.header("baseTimeNanoseconds").integer().map(Nanos);

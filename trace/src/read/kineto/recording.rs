@@ -141,7 +141,9 @@ impl Recording {
 
     fn keep(&mut self, item: Item) {
         match item {
-            Item::Work(copy) if copy.work.kind != WorkKind::Kernel && copy.detail.bytes.is_none() => {
+            Item::Work(copy)
+                if copy.work.kind != WorkKind::Kernel && copy.detail.bytes.is_none() =>
+            {
                 self.unsized_copies.push(copy);
             }
             Item::Work(described) => self.keep_work(described),
@@ -172,7 +174,9 @@ impl Recording {
         if self.earliest > Some(A_DAY) && (work_at_zero as u64) < self.works {
             self.skip(at_zero.len(), "the profiler gave them a time of zero");
         } else {
-            at_zero.into_iter().for_each(|item| self.keep(item));
+            for item in at_zero {
+                self.keep(item);
+            }
         }
         self.skip(self.begun.values().flatten().flatten().count(), "they begin and never end");
         self.note(self.holdings.lengthless, "that count as instant, for want of a valid duration");
