@@ -1,5 +1,7 @@
 //! What a report leads with: something that costs time, and what to do about it.
 
+use std::fmt;
+
 use serde::Serialize;
 
 use crate::Nanos;
@@ -69,5 +71,20 @@ impl Evidence {
             start: Some(event.span.start),
             duration: Some(event.span.length()),
         }
+    }
+}
+
+/// One line, as `gemm (1.20 ms, at 35.0 ms, rank 3, entry 812 of the file)`.
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let facts = [
+            self.duration.map(|duration| duration.to_string()),
+            self.start.map(|start| format!("at {start}")),
+            self.rank.map(|rank| format!("rank {rank}")),
+            self.place.map(|place| format!("entry {place} of the file")),
+        ];
+        let facts: Vec<_> = facts.into_iter().flatten().collect();
+        f.write_str(&self.text)?;
+        if facts.is_empty() { Ok(()) } else { write!(f, " ({})", facts.join(", ")) }
     }
 }

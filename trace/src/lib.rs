@@ -25,6 +25,6 @@ pub mod timeline;
 pub use error::{Error, Problem};
 pub use finding::{Evidence, Finding};
 pub use nanos::Nanos;
-pub use report::{Report, TraceReport};
+pub use report::{Damaged, Report, TraceReport};
 pub use run::{Progress, Request, analyze};
 pub use timeline::Timeline;

@@ -1,30 +1,71 @@
 //! Everything that the analyses found, in the shape that scripts read as JSON.
 
+mod labels;
+mod merge;
+mod sections;
+
 use std::cmp::Reverse;
+use std::path::Path;
 
 use serde::Serialize;
 use warpwatch_profile::Profile;
 
-use crate::Finding;
+use self::merge::Ranking;
 use crate::analysis::Summary;
 use crate::analysis::ascend::Ascend;
 use crate::analysis::memory::Memory;
+use crate::analysis::ranks::{self, Ranks};
 use crate::analysis::tables::Tables;
 use crate::analysis::time::Time;
 use crate::analysis::tokens::Tokens;
-use crate::document::Document;
+use crate::run::recording::{Identity, recordings};
 use crate::study::Study;
 use crate::timeline::Source;
+use crate::{Error, Finding};
 
 /// A report on one run.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
-    /// Findings that belong to no single trace, costliest first.
+    /// The paths that it is of.
+    pub name: String,
+    /// All the findings, costliest first. One that several ranks have stands here once.
     pub findings: Vec<Finding>,
-    /// One entry for each rank.
+    /// Traces in a folder that could not be read, and that the report so lacks.
+    pub damaged: Vec<Damaged>,
+    /// One entry for each rank, in rank order. A rank that was recorded twice has two.
     pub traces: Vec<TraceReport>,
+    /// One comparison for each recording that has several ranks.
+    pub ranks: Vec<Ranks>,
     /// Sentences on inputs that were left out.
     pub notes: Vec<String>,
+    /// For each finding, its cost's share of the trace that it is from.
+    #[serde(skip)]
+    shares: Vec<Option<f64>>,
+    /// For each trace, the few words that tell it from the others.
+    #[serde(skip)]
+    labels: Vec<String>,
+}
+
+/// A trace that could not be read.
+#[derive(Clone, Debug, Serialize)]
+pub struct Damaged {
+    /// Its path.
+    pub name: String,
+    /// What is wrong with it.
+    pub error: String,
+}
+
+impl From<Error> for Damaged {
+    fn from(error: Error) -> Self {
+        Self { name: error.name, error: error.problem.to_string() }
+    }
+}
+
+/// What is kept of one timeline.
+pub(crate) struct Rank {
+    pub identity: Identity,
+    pub digest: ranks::Digest,
+    pub report: TraceReport,
 }
 
 /// A report on one rank.
@@ -81,16 +122,66 @@ impl TraceReport {
 }
 
 impl Report {
-    /// The report as people read it.
-    pub fn document(&self) -> Document {
-        let mut document = Document::default();
-        for trace in &self.traces {
-            document.sections.extend(trace.tables.sections());
-            document.sections.extend(trace.time.sections());
-            document.sections.extend(trace.tokens.iter().flat_map(Tokens::sections));
-            document.sections.extend(trace.memory.iter().flat_map(Memory::sections));
-            document.sections.extend(trace.ascend.iter().flat_map(Ascend::sections));
+    pub(crate) fn new(
+        name: String,
+        mut ranks: Vec<Rank>,
+        damaged: Vec<Damaged>,
+        mut notes: Vec<String>,
+    ) -> Self {
+        put_in_order(&mut ranks);
+        let identities: Vec<_> = ranks.iter().map(|rank| &rank.identity).collect();
+        let recordings = recordings(&identities);
+        let labels = labels::Labels::new(&identities, &recordings);
+        let (mut ranking, mut compared) = (Ranking::default(), Vec::new());
+        for (recording, label) in recordings.iter().zip(labels.recordings) {
+            let members = || recording.iter().map(|&at| &ranks[at]);
+            let mut across = Vec::new();
+            let digests: Vec<_> = members().map(|rank| &rank.digest).collect();
+            let comparison = Ranks::new(&digests, &mut across);
+            let own: Vec<_> = members().map(|rank| &rank.report).collect();
+            ranking.add_recording(&own, across, label.as_deref());
+            compared.extend(comparison.map(|ranks| Ranks { recording: label, ..ranks }));
         }
-        document
+        if recordings.len() > 1 {
+            notes.push(format!(
+                "These traces are {} separate recordings. Only ranks that were recorded together \
+                 are compared.",
+                recordings.len()
+            ));
+        }
+        let (findings, shares) = ranking.finish();
+        Self {
+            name,
+            findings,
+            damaged,
+            traces: ranks.into_iter().map(|rank| rank.report).collect(),
+            ranks: compared,
+            notes,
+            shares,
+            labels: labels.traces,
+        }
     }
+
+    /// Calls the one file that was read by another name, such as the one it was uploaded under.
+    pub fn rename(&mut self, path: &Path, name: &str) {
+        let sources = self.traces.iter_mut().map(|trace| &mut trace.source.name);
+        for own in sources.chain([&mut self.name]).filter(|own| Path::new(own) == path) {
+            name.clone_into(own);
+        }
+    }
+}
+
+/// Sorts each job's traces by rank. The stages and the repeats of a job count as that job.
+fn put_in_order(ranks: &mut Vec<Rank>) {
+    let identities: Vec<_> = ranks.iter().map(|rank| &rank.identity).collect();
+    let (mut jobs, mut keys) = (indexmap::IndexSet::new(), vec![(0, None, None); ranks.len()]);
+    for recording in recordings(&identities) {
+        let (job, _) = jobs.insert_full(identities[recording[0]].job());
+        for at in recording {
+            keys[at] = (job, identities[at].rank, identities[at].stage());
+        }
+    }
+    let mut keyed: Vec<_> = keys.into_iter().zip(ranks.drain(..)).collect();
+    keyed.sort_by_key(|(key, _)| *key);
+    ranks.extend(keyed.into_iter().map(|(_, rank)| rank));
 }

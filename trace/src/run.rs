@@ -1,10 +1,26 @@
 //! From paths to a report.
 
-use std::path::PathBuf;
+pub(crate) mod batch;
+mod mapping;
+pub(crate) mod naming;
+pub(crate) mod recording;
+pub(crate) mod strays;
 
-use crate::read::{self, Input};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use self::batch::{Unit, in_parallel};
+use self::mapping::Mapping;
+use self::recording::Identity;
+use self::strays::Siblings;
+use crate::analysis::ranks;
+use crate::read::Input;
+use crate::report::{Damaged, Rank};
 use crate::study::Study;
-use crate::{Error, Report, TraceReport};
+use crate::{Error, Problem, Report, Timeline, TraceReport};
+
+/// How many of a folder's files an error names.
+const MOST_CAUSES: usize = 5;
 
 /// What to analyse.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +33,7 @@ pub struct Request {
     pub mapping: Option<PathBuf>,
 }
 
-/// How far the work has come, in bytes on disk.
+/// How far the work has come, in bytes on disk. In the end, as much is read as was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     /// This many more are to be read.
@@ -27,17 +43,101 @@ pub enum Progress {
 }
 
 /// Reads a run and reports on it.
+///
+/// A named file that gives no report is an error. In a folder, such a file is listed in the report.
 pub fn analyze(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Result<Report, Error> {
-    let mut report = Report::default();
-    for path in &request.paths {
-        for unit in read::discover(path)? {
-            match read::read(&unit, &|bytes| progress(Progress::Read(bytes)))? {
-                Input::Timeline(timeline) => {
-                    report.traces.push(TraceReport::new(&Study::new(&timeline, None)));
+    let mut notes = Vec::new();
+    let units = Unit::under(&request.paths, &mut notes)?;
+    let mapping_units = Unit::under(request.mapping.as_slice(), &mut Vec::new())?;
+    let all = units.iter().chain(&mapping_units);
+    progress(Progress::Found(all.map(|unit| unit.bytes).sum()));
+
+    let mapping = match &request.mapping {
+        Some(path) => Mapping::read(&path.display().to_string(), &mapping_units, progress)?,
+        None => Mapping::default(),
+    };
+    let name = list(&request.paths);
+    let rank = |timeline: Timeline| {
+        let study = Study::new(&timeline, mapping.for_file(&timeline.source.name));
+        Rank {
+            identity: Identity::new(&study),
+            digest: ranks::Digest::new(&study),
+            report: TraceReport::new(&study),
+        }
+    };
+    let run = Harvest::read(&name, &units, progress, |input| {
+        input.into_timelines().into_iter().map(rank).collect::<Vec<_>>()
+    })?;
+    notes.extend(run.notes);
+    let ranks = run.found.into_iter().flatten().collect();
+    Ok(Report::new(name, ranks, run.damaged, notes))
+}
+
+fn list(paths: &[PathBuf]) -> String {
+    match paths {
+        [] => "no path".into(),
+        [only] => only.display().to_string(),
+        [first, second] => format!("{} and {}", first.display(), second.display()),
+        [first, rest @ ..] => format!("{} and {} more", first.display(), rest.len()),
+    }
+}
+
+/// What came of reading some files.
+struct Harvest<T> {
+    found: Vec<T>,
+    damaged: Vec<Damaged>,
+    notes: Vec<String>,
+}
+
+impl<T: Send> Harvest<T> {
+    /// Reads the units of `name` in parallel, and keeps only what `digest` makes of each.
+    fn read(
+        name: &str,
+        units: &[Unit],
+        progress: &(dyn Fn(Progress) + Sync),
+        digest: impl Fn(Input) -> T + Sync,
+    ) -> Result<Self, Error> {
+        let has_failed = AtomicBool::new(false);
+        let results = in_parallel(units, None, |unit| {
+            let result = (!has_failed.load(Relaxed)).then(|| unit.read(progress).map(&digest))?;
+            has_failed.fetch_or(unit.is_named && result.is_err(), Relaxed);
+            Some(result)
+        });
+        let (mut found, mut good, mut bad) = (Vec::new(), Vec::new(), Vec::new());
+        for (unit, result) in units.iter().zip(results) {
+            match result {
+                Some(Ok(one)) => {
+                    found.push(one);
+                    good.push(unit.name());
                 }
-                Input::Merged(_) | Input::Snapshot(_) => {}
+                Some(Err(error)) if unit.is_named => return Err(error),
+                Some(Err(error)) => bad.push((unit, error)),
+                None => {}
             }
         }
+        let siblings = Siblings::new(good.iter().map(String::as_str));
+        let (damaged, others): (Vec<_>, Vec<_>) =
+            bad.into_iter().partition(|(unit, error)| siblings.is_damaged(unit, &error.problem));
+        let errors = |bad: Vec<(&Unit, Error)>| bad.into_iter().map(|(_, error)| error).collect();
+        let (mut damaged, others): (Vec<_>, Vec<_>) = (errors(damaged), errors(others));
+        if found.is_empty() {
+            damaged.extend(others);
+            return Err(nothing_in(name, damaged));
+        }
+        let notes = strays::notes(&others);
+        Ok(Self { found, damaged: damaged.into_iter().map(Damaged::from).collect(), notes })
     }
-    Ok(report)
+}
+
+/// The error for a folder in which nothing could be read.
+pub(crate) fn nothing_in(name: &str, mut errors: Vec<Error>) -> Error {
+    if errors.len() == 1 {
+        return errors.remove(0);
+    }
+    let mut lines = vec![match errors.len() {
+        0 => "the folder holds no trace".to_owned(),
+        count => format!("none of the folder's {count} files is a trace that can be read"),
+    }];
+    lines.extend(errors.iter().take(MOST_CAUSES).map(ToString::to_string));
+    Problem::Malformed(lines.join("\n  ")).of(name)
 }
