@@ -110,6 +110,52 @@ impl Intervals {
     }
 }
 
+/// Tells how much of some spans lies in any other span, in logarithmic time. Unlike in
+/// [`Intervals`], time that several spans share counts once for each.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage(Vec<Edge>);
+
+/// A moment at which a span starts or ends.
+#[derive(Clone, Copy, Debug)]
+struct Edge {
+    time: Nanos,
+    covered: Nanos,
+    open: i64,
+}
+
+impl Edge {
+    fn covered_by(self, time: Nanos) -> Nanos {
+        self.covered + Nanos((time - self.time).0.saturating_mul(self.open))
+    }
+}
+
+impl FromIterator<Span> for Coverage {
+    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+        let mut changes: Vec<_> =
+            spans.into_iter().flat_map(|span| [(span.start, 1), (span.end, -1)]).collect();
+        changes.sort_by_key(|(time, _)| *time);
+        let none = Edge { time: Nanos::ZERO, covered: Nanos::ZERO, open: 0 };
+        let edges = changes.into_iter().scan(none, |edge, (time, change)| {
+            *edge = Edge { time, covered: edge.covered_by(time), open: edge.open + change };
+            Some(*edge)
+        });
+        Self(edges.collect())
+    }
+}
+
+impl Coverage {
+    /// The time covered before a moment.
+    pub fn before(&self, time: Nanos) -> Nanos {
+        let passed = &self.0[..self.0.partition_point(|edge| edge.time <= time)];
+        passed.last().map_or(Nanos::ZERO, |edge| edge.covered_by(time))
+    }
+
+    /// The time covered in a span.
+    pub fn within(&self, span: Span) -> Nanos {
+        self.before(span.end) - self.before(span.start)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -133,6 +179,17 @@ mod tests {
             ] {
                 assert_eq!(set.length(), Nanos(bits.count_ones().into()));
             }
+        }
+    }
+
+    #[test]
+    fn coverage_counts_shared_time_once_for_each_span() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut span = || Span::lasting(Nanos(random.i64(-20..30)), Nanos(random.i64(0..20)));
+        for _ in 0..500 {
+            let (spans, asked) = ([(); 5].map(|()| span()), span());
+            let expected: Nanos = spans.iter().map(|own| own.overlap(asked)).sum();
+            assert_eq!(spans.into_iter().collect::<Coverage>().within(asked), expected);
         }
     }
 }

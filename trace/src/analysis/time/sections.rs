@@ -1,0 +1,376 @@
+//! The figures about time as people read them.
+
+use super::{
+    Breakdown, Cause, CauseKind, HostMemory, Launches, Listed, Occupancy, Part, StepTimes,
+    Synchronization, Time,
+};
+use crate::document::{Axis, Block, Cell, Chart, Section, Series, Table};
+use crate::study::Stage;
+
+/// More bars than this cannot be told apart.
+const MOST_BARS: usize = 60;
+
+fn table<const N: usize>(
+    name: &str,
+    columns: [&str; N],
+    rows: impl IntoIterator<Item = [Cell; N]>,
+) -> Option<Block> {
+    let mut table = Table::new(name, columns, rows);
+    // A column that the trace has no figure for is left out.
+    let filled: Vec<_> =
+        (0..N).map(|column| table.rows.iter().any(|row| row[column] != Cell::Missing)).collect();
+    keep(&mut table.columns, &filled);
+    table.rows.iter_mut().for_each(|row| keep(row, &filled));
+    (!table.rows.is_empty()).then_some(Block::Table(table))
+}
+
+fn keep<T>(items: &mut Vec<T>, wanted: &[bool]) {
+    let mut wanted = wanted.iter();
+    items.retain(|_| wanted.next() == Some(&true));
+}
+
+fn figures<const N: usize>(figures: [(&str, Cell); N]) -> Option<Block> {
+    let known = figures.into_iter().filter(|(_, cell)| *cell != Cell::Missing);
+    let known: Vec<_> = known.map(|(label, cell)| (label.to_owned(), cell)).collect();
+    (!known.is_empty()).then_some(Block::Figures(known))
+}
+
+fn left_out<T>(list: &Listed<T>, what: &str) -> Option<Block> {
+    (list.left_out > 0).then(|| Block::Text(format!("{} more {what} are left out.", list.left_out)))
+}
+
+fn section(title: &str, blocks: impl IntoIterator<Item = Option<Block>>) -> Option<Section> {
+    let blocks: Vec<_> = blocks.into_iter().flatten().collect();
+    (!blocks.is_empty()).then(|| Section::new(title, blocks))
+}
+
+fn code(name: Option<&String>) -> Cell {
+    Cell::maybe(name, Cell::code)
+}
+
+fn stage(stage: Option<Stage>) -> Cell {
+    Cell::maybe(stage.map(Stage::label), Cell::text)
+}
+
+fn series(bars: &[Breakdown]) -> Vec<Series> {
+    let series = Part::ALL.map(|part| Series {
+        name: part.label().to_owned(),
+        values: bars.iter().map(|bar| part.of(*bar).micros()).collect(),
+    });
+    series.into()
+}
+
+fn fault(cause: &Cause) -> Cell {
+    Cell::text(match cause.kind {
+        CauseKind::DeviceWait => "device",
+        CauseKind::Unknown => "unknown",
+        _ => "host",
+    })
+}
+
+impl Time {
+    /// Its part of the document.
+    pub fn sections(&self) -> Vec<Section> {
+        let sections = [
+            self.breakdown_section(),
+            self.idle_section(),
+            self.launches.as_ref().and_then(launches),
+            self.synchronizations.as_ref().and_then(synchronizations),
+            self.steps.as_ref().and_then(steps),
+            self.layers_section(),
+            self.copies_section(),
+            self.occupancy.as_ref().and_then(occupancy),
+        ];
+        sections.into_iter().flatten().collect()
+    }
+
+    fn breakdown_section(&self) -> Option<Section> {
+        self.devices.first()?;
+        let columns = [
+            "Device",
+            "Span",
+            "Compute",
+            "Exposed communication",
+            "Exposed copies",
+            "Idle",
+            "Idle share",
+            "Communication hidden",
+        ];
+        let rows = self.devices.iter().map(|device| {
+            let parts = device.breakdown;
+            [
+                Cell::count(device.device),
+                Cell::Time(device.span),
+                Cell::Time(parts.compute),
+                Cell::Time(parts.communication),
+                Cell::Time(parts.copies),
+                Cell::Time(parts.idle),
+                Cell::maybe(parts.idle.share_of(device.span), Cell::Share),
+                Cell::maybe(device.overlap_share, Cell::Share),
+            ]
+        });
+        let shown = &self.devices[..self.devices.len().min(MOST_BARS)];
+        let chart = Chart::Bars {
+            title: "Time by device".into(),
+            labels: shown.iter().map(|device| format!("device {}", device.device)).collect(),
+            y: Axis::Micros,
+            series: series(&shown.iter().map(|device| device.breakdown).collect::<Vec<_>>()),
+        };
+        section(
+            "Time breakdown",
+            [table("Time breakdown", columns, rows), Some(Block::Chart(chart))],
+        )
+    }
+
+    fn idle_section(&self) -> Option<Section> {
+        let idle = &self.idle;
+        idle.longest.first()?;
+        let linked = idle.host.is_some();
+        let totals = figures([
+            ("Gaps", Cell::count(idle.gap_count)),
+            ("Waiting for the host", Cell::maybe(idle.host, Cell::Time)),
+            ("Waiting on the device", Cell::maybe(idle.device_wait, Cell::Time)),
+            (
+                "Cause unknown",
+                Cell::maybe(Some(idle.unknown).filter(|time| time.0 > 0), Cell::Time),
+            ),
+        ]);
+        let note = (!linked).then(|| {
+            Block::Text("The trace has no launches, so it does not tell the causes.".into())
+        });
+        let causes = idle.causes.rows.iter().filter(|_| linked).map(|cause| {
+            [
+                Cell::code(&cause.name),
+                fault(cause),
+                Cell::Time(cause.time),
+                Cell::maybe(cause.time.share_of(self.breakdown.idle), Cell::Share),
+                code(cause.line.as_ref()),
+            ]
+        });
+        let gaps = idle.longest.iter().map(|gap| {
+            [
+                Cell::count(gap.device),
+                Cell::Time(gap.start),
+                Cell::Time(gap.duration),
+                Cell::maybe(gap.cause.as_ref().filter(|_| linked), |cause| {
+                    Cell::code(cause.to_string())
+                }),
+                Cell::code(&gap.next),
+            ]
+        });
+        let blocks = [
+            totals,
+            note,
+            table("Idle causes", ["Cause", "Side", "Idle", "Share of idle", "Line"], causes),
+            left_out(&idle.causes, "causes"),
+            table("Longest gaps", ["Device", "Start", "Length", "Main cause", "Next work"], gaps),
+        ];
+        section("Idle time", blocks)
+    }
+
+    fn layers_section(&self) -> Option<Section> {
+        let columns = [
+            "Pattern",
+            "Stage",
+            "Layers",
+            "Kernels each",
+            "Kernel time each",
+            "Span each",
+            "Share",
+            "Longest kernel",
+        ];
+        let numbered = || (1_usize..).zip(&self.layers);
+        let rows = numbered().map(|(number, layers)| {
+            [
+                Cell::count(number),
+                stage(layers.stage),
+                Cell::count(layers.count),
+                Cell::count(layers.period),
+                Cell::Time(layers.kernel_time),
+                Cell::Time(layers.span),
+                Cell::Share(layers.share),
+                Cell::code(&layers.longest_kernel),
+            ]
+        });
+        let odd = numbered().flat_map(|(number, layers)| {
+            layers.odd.rows.iter().map(move |odd| {
+                [
+                    Cell::count(number),
+                    Cell::count(odd.index),
+                    Cell::Time(odd.start),
+                    Cell::count(odd.kernel_count),
+                    Cell::Time(odd.kernel_time),
+                    Cell::text(if odd.same_kernels { "slow" } else { "other kernels" }),
+                ]
+            })
+        });
+        let odd_columns = ["Pattern", "Layer", "Start", "Kernels", "Kernel time", "Difference"];
+        let tables = [table("Layers", columns, rows), table("Odd layers", odd_columns, odd)];
+        let notes = self.layers.iter().map(|layers| left_out(&layers.odd, "odd layers"));
+        section("Repeating layers", tables.into_iter().chain(notes))
+    }
+
+    fn copies_section(&self) -> Option<Section> {
+        let columns = [
+            "Direction",
+            "Host memory",
+            "Count",
+            "Size",
+            "Time",
+            "Bandwidth",
+            "Exposed",
+            "Operator",
+            "Line",
+        ];
+        let rows = self.copies.iter().map(|copies| {
+            let memory = copies.memory.map(|memory| match memory {
+                HostMemory::Pageable => "pageable",
+                HostMemory::Pinned => "pinned",
+            });
+            [
+                Cell::text(copies.direction.label()),
+                Cell::maybe(memory, Cell::text),
+                Cell::count(copies.count),
+                Cell::maybe(copies.total_bytes, Cell::bytes),
+                Cell::Time(copies.time),
+                Cell::maybe(copies.bytes_per_second, Cell::Bandwidth),
+                Cell::Time(copies.exposed),
+                code(copies.site.operator.as_ref()),
+                code(copies.site.line.as_ref()),
+            ]
+        });
+        section("Copies", [table("Copies", columns, rows)])
+    }
+}
+
+fn launches(launches: &Launches) -> Option<Section> {
+    let early = Some(launches.early_count).filter(|count| *count > 0);
+    let totals = figures([
+        ("Launch delay p50", Cell::Time(launches.delay_p50)),
+        ("Launch delay p99", Cell::Time(launches.delay_p99)),
+        ("Longest launch delay", Cell::Time(launches.delay_max)),
+        ("Launch-bound time", Cell::Time(launches.bound)),
+        ("Idle while launch-bound", Cell::Time(launches.bound_idle)),
+        ("Kernels that start before their launch", Cell::maybe(early, Cell::count)),
+    ]);
+    let columns = ["Device", "Start", "Length", "Idle", "Late launches", "First work"];
+    let rows = launches.stretches.rows.iter().map(|stretch| {
+        [
+            Cell::count(stretch.device),
+            Cell::Time(stretch.start),
+            Cell::Time(stretch.duration),
+            Cell::Time(stretch.idle),
+            Cell::count(stretch.late_launches),
+            Cell::code(&stretch.first),
+        ]
+    });
+    let stretches = table("Launch-bound stretches", columns, rows);
+    section("Launches", [totals, stretches, left_out(&launches.stretches, "stretches")])
+}
+
+fn synchronizations(syncs: &Listed<Synchronization>) -> Option<Section> {
+    let columns = ["Call", "Count", "Host blocked", "Idle after", "Operator", "Line"];
+    let rows = syncs.rows.iter().map(|row| {
+        [
+            Cell::code(&row.call),
+            Cell::count(row.count),
+            Cell::Time(row.blocked),
+            Cell::Time(row.idle_after),
+            code(row.site.operator.as_ref()),
+            code(row.site.line.as_ref()),
+        ]
+    });
+    let blocks = [table("Synchronisations", columns, rows), left_out(syncs, "places")];
+    section("Host synchronisations", blocks)
+}
+
+fn steps(steps: &StepTimes) -> Option<Section> {
+    let stages = steps.stages.iter().map(|own| {
+        [
+            stage(own.stage),
+            Cell::count(own.count),
+            Cell::Time(own.mean),
+            Cell::Time(own.p50),
+            Cell::Time(own.p99),
+            Cell::maybe(own.breakdown.idle.share_of(own.breakdown.total()), Cell::Share),
+        ]
+    });
+    let outliers = steps.outliers.rows.iter().map(|step| {
+        [
+            Cell::count(step.index),
+            Cell::code(&step.name),
+            Cell::Time(step.duration),
+            Cell::Time(step.usual),
+            Cell::text(step.why()),
+        ]
+    });
+    let columns = [
+        "Step",
+        "Name",
+        "Stage",
+        "Duration",
+        "Kernels",
+        "Compute",
+        "Exposed communication",
+        "Exposed copies",
+        "Idle",
+    ];
+    let each = &steps.each.rows;
+    let rows = each.iter().map(|step| {
+        [
+            Cell::count(step.index),
+            Cell::code(&step.name),
+            stage(step.stage),
+            Cell::Time(step.duration),
+            Cell::count(step.kernel_count),
+            Cell::Time(step.breakdown.compute),
+            Cell::Time(step.breakdown.communication),
+            Cell::Time(step.breakdown.copies),
+            Cell::Time(step.breakdown.idle),
+        ]
+    });
+    let (title, y) = ("Time by step".to_owned(), Axis::Micros);
+    let series = series(&each.iter().map(|step| step.breakdown).collect::<Vec<_>>());
+    let chart = if each.len() <= MOST_BARS {
+        let labels = each.iter().map(|step| format!("step {}", step.index)).collect();
+        Chart::Bars { title, labels, y, series }
+    } else {
+        let at = (0_u32..).take(each.len()).map(f64::from).collect();
+        Chart::Lines { title, x: Axis::Count, at, y, series }
+    };
+    let several = steps.count > 1;
+    let summary = ["Stage", "Steps", "Mean", "p50", "p99", "Idle share"];
+    let blocks = [
+        table("Step times", summary, stages).filter(|_| several),
+        several.then_some(Block::Chart(chart)),
+        table("Slow steps", ["Step", "Name", "Duration", "Usual", "Why"], outliers),
+        left_out(&steps.outliers, "slow steps"),
+        table("Steps", columns, rows),
+        left_out(&steps.each, "steps"),
+    ];
+    section("Steps", blocks)
+}
+
+fn occupancy(occupancy: &Occupancy) -> Option<Section> {
+    let totals = figures([
+        (
+            "Mean occupancy, by the profiler's estimate",
+            Cell::maybe(occupancy.mean_share, Cell::Share),
+        ),
+        ("Kernel time with an estimate", Cell::Share(occupancy.recorded_share)),
+        ("Alone on under half of the device", Cell::maybe(occupancy.underfilled, Cell::Time)),
+    ]);
+    let rows = occupancy.kernels.rows.iter().map(|kernel| {
+        [
+            Cell::code(&kernel.kernel),
+            Cell::Time(kernel.time),
+            Cell::maybe(kernel.occupancy_share, Cell::Share),
+            Cell::maybe(kernel.blocks_per_sm, Cell::Number),
+        ]
+    });
+    let columns = ["Kernel", "Time", "Occupancy", "Blocks per multiprocessor"];
+    section(
+        "Occupancy",
+        [totals, table("Occupancy", columns, rows), left_out(&occupancy.kernels, "kernels")],
+    )
+}
