@@ -47,7 +47,7 @@ pub fn paragraph(text: &str) -> String {
     let digits = shown.bytes().take_while(u8::is_ascii_digit).count();
     let first = shown.split(' ').next().unwrap_or_default();
     if (digits > 0 && matches!(&first[digits..], "." | ")"))
-        || first.starts_with(['>', '[', '*', '='])
+        || first.starts_with(['>', '[', '='])
         || (!first.is_empty() && first.chars().all(|c| c == '-' || c == '+'))
     {
         shown.insert(digits, '\\');
@@ -73,8 +73,7 @@ fn could_be_markup(word: &str) -> bool {
         .split(|c: char| !c.is_alphanumeric() && c != '_')
         .any(|part| part.starts_with('_') || part.ends_with('_'));
     loose_underscore
-        || word.contains(['`', '\\', '~', '$', '@'])
-        || (word.contains('*') && word != "*")
+        || word.contains(['`', '\\', '*', '~', '$', '@'])
         || (word.contains('&') && word.contains(';'))
         || word.chars().all(|c| c == '#')
         || word.split('<').skip(1).any(opens_tag)
@@ -87,7 +86,7 @@ mod tests {
 
     #[test]
     fn only_words_that_could_be_markup_become_code() {
-        let plain = "Set num_workers > 0 in train.py(7): 2 * 3 [idle], <0.1% of step#5";
+        let plain = "Set num_workers > 0 in train.py(7): 2 × 3 [idle], <0.1% of step#5";
         assert_eq!(words(plain), plain);
         assert_eq!(
             words("In __init__, add<float, 4> runs."),
