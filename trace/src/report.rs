@@ -116,7 +116,7 @@ impl TraceReport {
             tokens,
             memory,
             ascend,
-            gpu_time: Profile::new(warpwatch_profile::ProfileType::GpuTime),
+            gpu_time: crate::analysis::tables::gpu_time(study),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use warpwatch_profile::Frame;
 
+use crate::study::Steps;
 use crate::timeline::HostKind;
 
 /// Packages that dispatch, compile or launch for their caller, and Python's own.
@@ -82,17 +83,8 @@ pub(super) fn module_class(name: &str) -> Option<&str> {
 
 /// Whether a range marks a step or a compiled region. Older traces list those as operators.
 pub(super) fn is_marker(name: &str) -> bool {
-    let is_engine_step = name.starts_with("execute_") && name.contains("_generation_");
-    is_engine_step
-        || [
-            "ProfilerStep#",
-            "step[",
-            "## Call Compiled",
-            "Torch-Compiled Region",
-            "PyTorch Profiler",
-        ]
-        .iter()
-        .any(|start| name.starts_with(start))
+    let regions = ["## Call Compiled", "Torch-Compiled Region", "PyTorch Profiler"];
+    Steps::is_marker(name) || regions.iter().any(|start| name.starts_with(start))
 }
 
 /// A host event as a frame. Built-ins and steps have none: their names hold addresses and counts,
