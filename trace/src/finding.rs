@@ -28,6 +28,11 @@ pub struct Finding {
 impl Finding {
     /// How many events or rows a finding cites.
     pub const MOST_EVIDENCE: usize = 5;
+
+    /// Sorts the costliest first. Running out of memory has no cost in time, but outweighs any.
+    pub(crate) fn order(&self) -> (bool, std::cmp::Reverse<Option<Nanos>>) {
+        (self.kind != "out_of_memory", std::cmp::Reverse(self.cost))
+    }
 }
 
 /// An event or row of the input.

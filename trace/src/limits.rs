@@ -18,6 +18,14 @@ pub const EVENT_BYTES: usize = 64 << 20;
 pub const EVENTS: u32 = 100_000_000;
 /// The deepest stack of host events. Those beyond it are put beside each other.
 pub const STACK_DEPTH: usize = 2048;
+/// The largest memory snapshot, decompressed. It is held whole while it is read.
+pub const PICKLE_BYTES: u64 = 4 << 30;
+/// The most objects in one memory snapshot.
+pub const PICKLE_OBJECTS: u32 = 1 << 27;
+/// How many values a snapshot's shared references may unfold to, for each of its bytes.
+pub const PICKLE_VISITS_PER_BYTE: usize = 4;
+/// The largest token trace, decompressed. It is held whole while it is read.
+pub const TOKEN_TRACE_BYTES: u64 = 1 << 30;
 
 pub(crate) fn too_deep() -> Problem {
     Problem::TooLarge(format!("its nesting is deeper than the limit of {NESTING} levels"))

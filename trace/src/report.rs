@@ -4,7 +4,6 @@ mod labels;
 mod merge;
 mod sections;
 
-use std::cmp::Reverse;
 use std::path::Path;
 
 use serde::Serialize;
@@ -13,7 +12,7 @@ use warpwatch_profile::Profile;
 use self::merge::Ranking;
 use crate::analysis::Summary;
 use crate::analysis::ascend::Ascend;
-use crate::analysis::memory::Memory;
+use crate::analysis::memory::{Memory, SnapshotReport};
 use crate::analysis::ranks::{self, Ranks};
 use crate::analysis::tables::Tables;
 use crate::analysis::time::Time;
@@ -36,6 +35,8 @@ pub struct Report {
     pub traces: Vec<TraceReport>,
     /// One comparison for each recording that has several ranks.
     pub ranks: Vec<Ranks>,
+    /// One entry for each memory snapshot.
+    pub snapshots: Vec<SnapshotReport>,
     /// Sentences on inputs that were left out.
     pub notes: Vec<String>,
     /// For each finding, its cost's share of the trace that it is from.
@@ -106,7 +107,7 @@ impl TraceReport {
         let tokens = Tokens::new(study, &mut findings);
         let memory = Memory::new(study, &mut findings);
         let ascend = Ascend::new(study, &mut findings);
-        findings.sort_by_key(|finding| Reverse(finding.cost));
+        findings.sort_by_key(Finding::order);
         Self {
             source: study.timeline.source.clone(),
             summary: Summary::new(study),
@@ -125,6 +126,7 @@ impl Report {
     pub(crate) fn new(
         name: String,
         mut ranks: Vec<Rank>,
+        snapshots: Vec<SnapshotReport>,
         damaged: Vec<Damaged>,
         mut notes: Vec<String>,
     ) -> Self {
@@ -149,6 +151,12 @@ impl Report {
                 recordings.len()
             ));
         }
+        for (snapshot, label) in snapshots.iter().zip(labels::of_snapshots(&snapshots, ranks.len()))
+        {
+            for finding in &snapshot.findings {
+                ranking.add(finding.clone(), crate::Nanos::ZERO, label.as_deref());
+            }
+        }
         let (findings, shares) = ranking.finish();
         Self {
             name,
@@ -156,6 +164,7 @@ impl Report {
             damaged,
             traces: ranks.into_iter().map(|rank| rank.report).collect(),
             ranks: compared,
+            snapshots,
             notes,
             shares,
             labels: labels.traces,
@@ -165,6 +174,7 @@ impl Report {
     /// Calls the one file that was read by another name, such as the one it was uploaded under.
     pub fn rename(&mut self, path: &Path, name: &str) {
         let sources = self.traces.iter_mut().map(|trace| &mut trace.source.name);
+        let sources = sources.chain(self.snapshots.iter_mut().map(|snapshot| &mut snapshot.name));
         for own in sources.chain([&mut self.name]).filter(|own| Path::new(own) == path) {
             name.clone_into(own);
         }

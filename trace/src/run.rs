@@ -13,6 +13,7 @@ use self::batch::{Unit, in_parallel};
 use self::mapping::Mapping;
 use self::recording::Identity;
 use self::strays::Siblings;
+use crate::analysis::memory::SnapshotReport;
 use crate::analysis::ranks;
 use crate::read::Input;
 use crate::report::{Damaged, Rank};
@@ -65,12 +66,15 @@ pub fn analyze(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Resul
             report: TraceReport::new(&study),
         }
     };
-    let run = Harvest::read(&name, &units, progress, |input| {
-        input.into_timelines().into_iter().map(rank).collect::<Vec<_>>()
+    let run = Harvest::read(&name, &units, progress, |input| match input {
+        Input::Snapshot(snapshot) => (Vec::new(), Some(SnapshotReport::new(&snapshot))),
+        input => (input.into_timelines().into_iter().map(rank).collect(), None),
     })?;
     notes.extend(run.notes);
-    let ranks = run.found.into_iter().flatten().collect();
-    Ok(Report::new(name, ranks, run.damaged, notes))
+    let (ranks, snapshots): (Vec<_>, Vec<_>) = run.found.into_iter().unzip();
+    let ranks = ranks.into_iter().flatten().collect();
+    let snapshots = snapshots.into_iter().flatten().collect();
+    Ok(Report::new(name, ranks, snapshots, run.damaged, notes))
 }
 
 fn list(paths: &[PathBuf]) -> String {

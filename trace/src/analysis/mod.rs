@@ -6,6 +6,7 @@ pub mod memory;
 pub mod ranks;
 mod summary;
 pub mod tables;
+mod thin;
 pub mod time;
 pub mod tokens;
 

@@ -68,6 +68,12 @@ pub fn read_from(
 /// Chooses the reader by `head`: the start of the file, decompressed and with no byte-order mark.
 fn dispatch(name: &str, bytes: Box<dyn BufRead + Send + '_>) -> Result<Input, Problem> {
     let (head, mut bytes) = source::peek(bytes, HEAD_BYTES)?;
+    if snapshot::is_pickle(&head) {
+        return Ok(Input::Snapshot(Box::new(snapshot::read(name, &mut bytes)?)));
+    }
+    if tokens::is_token_trace(&head) {
+        return Ok(Input::Timeline(Box::new(tokens::read(name, &mut bytes)?)));
+    }
     // Kineto's reader takes any JSON, so it comes last.
     if kineto::recognises(&head) {
         return Ok(match <[_; 1]>::try_from(kineto::read(name, &mut bytes)?) {

@@ -23,6 +23,7 @@ mod text;
 mod xlsx;
 
 pub use csv::csv;
+pub use figure::show;
 pub use markdown::{Options, markdown};
 pub use xlsx::xlsx;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use crate::analysis::memory::SnapshotReport;
 use crate::run::recording::Identity;
 
 pub(super) struct Labels {
@@ -48,4 +49,11 @@ pub(super) fn short_names(paths: &[&str]) -> Vec<String> {
     let shared = first.ancestors().skip(1).find(holds_all).unwrap_or(Path::new(""));
     let short = |path: &Path| path.strip_prefix(shared).unwrap_or(path).display().to_string();
     paths.iter().map(|path| short(Path::new(path))).collect()
+}
+
+/// The words that tell each snapshot from the report's other inputs, if it has any.
+pub(super) fn of_snapshots(snapshots: &[SnapshotReport], traces: usize) -> Vec<Option<String>> {
+    let names: Vec<_> = snapshots.iter().map(|snapshot| &*snapshot.name).collect();
+    let has_others = snapshots.len() + traces > 1;
+    short_names(&names).iter().map(|name| has_others.then(|| name.to_string())).collect()
 }

@@ -64,7 +64,7 @@ impl Ranking {
 
     /// The findings, costliest first, and their shares.
     pub fn finish(mut self) -> (Vec<Finding>, Vec<Option<f64>>) {
-        self.0.sort_by_key(|(finding, _)| Reverse(finding.cost));
+        self.0.sort_by_key(|(finding, _)| finding.order());
         self.0.into_iter().unzip()
     }
 }

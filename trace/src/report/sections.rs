@@ -33,6 +33,11 @@ impl Report {
                 .chain(trace.flame_section(nodes))
                 .collect()
         }));
+        let labels = super::labels::of_snapshots(&self.snapshots, self.traces.len());
+        for (snapshot, label) in self.snapshots.iter().zip(labels) {
+            let own = snapshot.memory.sections().into_iter();
+            sections.extend(own.map(|own| Section { trace: label.clone(), ..own }));
+        }
         Document { title: format!("Analysis of {}", self.name), sections }
     }
 
@@ -85,6 +90,8 @@ impl Report {
         if !self.traces.is_empty() {
             blocks.push(Block::Table(Table::new("Traces", columns, rows)));
         }
+        let snapshots = self.snapshots.iter().map(|snapshot| &snapshot.name);
+        blocks.extend(snapshots.map(|name| Block::Text(format!("A memory snapshot: {name}"))));
         blocks.extend(self.source_notes().chain(self.notes.iter().cloned()).map(Block::Text));
         Section::new("What was read", blocks)
     }

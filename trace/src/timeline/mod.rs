@@ -36,6 +36,8 @@ pub struct Timeline {
     pub details: Vec<Detail>,
     /// What only an Ascend profile holds.
     pub ascend: Option<ascend::Extras>,
+    /// What only a token trace holds.
+    pub tokens: Option<crate::read::tokens::Generation>,
 }
 
 /// The kinds of file that become a timeline.

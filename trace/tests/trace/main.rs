@@ -2,8 +2,10 @@
 
 mod ascend;
 mod baseline;
+mod exercise;
 mod made;
 mod memory;
+mod pickled;
 mod properties;
 mod ranks;
 mod reading;

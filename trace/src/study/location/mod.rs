@@ -185,6 +185,18 @@ impl Locations {
         self.texts.get(self.of_event[event.0 as usize].line)
     }
 
+    /// The position of the innermost frame of model code among Python frames, given root first.
+    pub fn line_among<'a>(frames: impl IntoIterator<Item = &'a Frame>) -> Option<usize> {
+        let (mut line, mut is_model) = (None, false);
+        for (at, role) in frames.into_iter().map(Role::of).enumerate() {
+            if role != Role::Plumbing && !(role == Role::Framework && is_model) {
+                line = Some(at);
+                is_model |= role == Role::Model;
+            }
+        }
+        line
+    }
+
     /// The event that encloses one, or on an autograd thread the `backward` that waits for it.
     pub fn caller(&self, timeline: &Timeline, event: HostId) -> Option<HostId> {
         timeline.event(event).parent.or_else(|| self.backward_callers.get(&event).copied())
