@@ -14,9 +14,19 @@ use crate::output::usage;
 /// Which model explains regressions, if any.
 #[derive(Clone, clap::Args)]
 #[group(id = "llm-options")]
-#[expect(clippy::struct_field_names, reason = "each name is an option's")]
 pub struct Args {
-    /// The endpoint of a language model that explains regressions. With none, nothing is sent
+    #[command(flatten)]
+    model: ModelArgs,
+    /// The most requests to the model in a UTC day, from all servers together
+    #[arg(long, value_name = "N", default_value_t = 200)]
+    llm_calls_per_day: u32,
+}
+
+/// Which model to ask, and how much for one explanation.
+#[derive(Clone, clap::Args)]
+#[expect(clippy::struct_field_names, reason = "each name is an option's")]
+pub struct ModelArgs {
+    /// The endpoint of a language model that writes explanations. With none, nothing is sent
     #[arg(long, value_name = "URL")]
     llm_url: Option<String>,
     /// The language model's name
@@ -43,9 +53,6 @@ pub struct Args {
     /// The most rounds of tool calls for one explanation
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(0..=20))]
     llm_tool_rounds: u32,
-    /// The most requests to the model in a UTC day, from all servers together
-    #[arg(long, value_name = "N", default_value_t = 200)]
-    llm_calls_per_day: u32,
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
@@ -62,11 +69,17 @@ fn given(option: Option<&String>) -> Option<&str> {
 }
 
 impl Args {
-    /// The URL and the key are parsed here, because clap would repeat a secret in its error.
     pub fn settings(&self) -> Result<Settings> {
+        self.model.model(self.llm_calls_per_day).map(Settings)
+    }
+}
+
+impl ModelArgs {
+    /// The URL and the key are parsed here, because clap would repeat a secret in its error.
+    pub fn model(&self, calls_per_day: u32) -> Result<Option<Model>> {
         let (url, name) = match (given(self.llm_url.as_ref()), given(self.llm_model.as_ref())) {
             (Some(url), Some(name)) => (url, name),
-            (None, None) => return Ok(Settings(None)),
+            (None, None) => return Ok(None),
             (Some(_), None) => return Err(usage("--llm-url needs --llm-model; name the model")),
             (None, Some(_)) => return Err(usage("--llm-model needs --llm-url; give its endpoint")),
         };
@@ -80,9 +93,9 @@ impl Args {
             reply_tokens: self.llm_max_tokens,
             total_tokens: self.llm_total_tokens.into(),
             tool_rounds: (!self.llm_single_prompt).then_some(self.llm_tool_rounds),
-            calls_per_day: self.llm_calls_per_day,
+            calls_per_day,
         };
-        Ok(Settings(Some(Model::new(url, self.llm_protocol, name, key, bounds).map_err(usage)?)))
+        Model::new(url, self.llm_protocol, name, key, bounds).map(Some).map_err(usage)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod agent;
 mod alerting;
+mod analyze;
 mod client;
 mod detect;
 mod diff;
@@ -55,6 +56,8 @@ enum Command {
     Record(record::Args),
     /// Print every thread's stack, now
     Dump(dump::Args),
+    /// Report on GPU traces and memory snapshots, with no server
+    Analyze(analyze::Args),
     /// Say what works on this node, what does not, and the fix
     Doctor(doctor::Args),
     /// Print a stored profile
@@ -67,7 +70,7 @@ enum Command {
     Regressions(regressions::Args),
     /// Send a test message to each alert destination
     TestAlert(alerting::TestArgs),
-    /// Serve the query tools to a coding assistant, over MCP on standard input and output
+    /// Serve the query and analysis tools to a coding assistant, over MCP on standard input and output
     Mcp(mcp::Args),
     /// Stop or start recording on every node, or show which it is
     Recording(recording::Args),
@@ -88,6 +91,7 @@ fn main() -> ExitCode {
             Command::Agent(args) => agent::run(&args),
             Command::Record(args) => record::run(&args),
             Command::Dump(args) => dump::run(&args),
+            Command::Analyze(args) => analyze::run(&args),
             Command::Doctor(args) => doctor::run(&args),
             Command::Server(args) => block_on(server::run(args)),
             Command::Query(args) => query::run(&args),

@@ -109,7 +109,8 @@ pub(crate) async fn ingest(
     }))
 }
 
-async fn read_body(headers: &HeaderMap, body: Body) -> Result<Bytes, Problem> {
+/// A form would be read as a damaged file, which tells the sender nothing.
+pub(crate) fn refuse_form(headers: &HeaderMap) -> Result<(), Problem> {
     if headers
         .get(header::CONTENT_TYPE)
         .is_some_and(|media| media.as_bytes().starts_with(b"multipart/"))
@@ -117,6 +118,11 @@ async fn read_body(headers: &HeaderMap, body: Body) -> Result<Bytes, Problem> {
         let detail = "send the file itself as the body, as curl --data-binary @FILE does";
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
+    Ok(())
+}
+
+async fn read_body(headers: &HeaderMap, body: Body) -> Result<Bytes, Problem> {
+    refuse_form(headers)?;
     let read =
         tokio::time::timeout(UPLOAD_LIMIT, axum::body::to_bytes(body, import::MAX_BYTES)).await;
     match read.map(|read| read.map_err(axum::Error::into_inner)) {

@@ -22,6 +22,7 @@ mod recording;
 mod regressions;
 mod series;
 pub mod tools;
+mod traces;
 mod ui;
 
 use std::sync::Arc;
@@ -46,13 +47,14 @@ struct Api {
     turns: Arc<Semaphore>,
     /// The same for imported ones, kept apart so that slow uploads cannot hold up queries.
     uploads: Arc<Semaphore>,
+    traces: Arc<traces::Turns>,
     explainer: Option<Arc<Explainer>>,
 }
 
 impl Api {
     fn new(store: Store) -> Self {
         let (turns, uploads) = (Arc::new(Semaphore::new(4)), Arc::new(Semaphore::new(4)));
-        Self { store, turns, uploads, explainer: None }
+        Self { store, turns, uploads, traces: Arc::default(), explainer: None }
     }
 }
 
@@ -84,6 +86,7 @@ fn api_routes() -> Router<Api> {
         .merge(diff::routes())
         .merge(explain::routes())
         .merge(regressions::routes())
+        .merge(traces::routes())
         .method_not_allowed_fallback(wrong_method)
         .fallback(async || Problem::no_route())
 }

@@ -7,7 +7,7 @@ use utoipa::OpenApi;
 use crate::problem::{self, Problem};
 use crate::{
     agents, detect, diff, explain, gpu_metrics, health, ingest, labels, profile, recording,
-    regressions, series,
+    regressions, series, traces,
 };
 
 #[derive(OpenApi)]
@@ -40,6 +40,7 @@ pub(crate) async fn description() -> Json<Value> {
         diff::Routes::openapi(),
         explain::Routes::openapi(),
         regressions::Routes::openapi(),
+        traces::Routes::openapi(),
     ];
     let mut document =
         json!(groups.into_iter().fold(Routes::openapi(), utoipa::openapi::OpenApi::merge_from));

@@ -54,6 +54,7 @@ impl From<StoreError> for Problem {
             StoreError::TooBroad(_) => StatusCode::UNPROCESSABLE_ENTITY,
             StoreError::Unreachable(_)
             | StoreError::Database(_)
+            | StoreError::Source(_)
             | StoreError::SchemaTooNew { .. } => {
                 tracing::warn!("a request failed: {error}");
                 StatusCode::SERVICE_UNAVAILABLE

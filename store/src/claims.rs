@@ -23,12 +23,22 @@ impl ImportClaim {
         Self::new(random(), start)
     }
 
-    fn new(epoch: [u8; 8], start: Time) -> Self {
+    pub(crate) fn new(epoch: [u8; 8], start: Time) -> Self {
         Self { id: BatchId { agent: 0, epoch: u64::from_le_bytes(epoch), sequence: 0 }, start }
     }
 }
 
-fn damaged(key: &str) -> StoreError {
+/// A hash of several pieces, as 32 hexadecimal digits.
+pub(crate) fn fingerprint(pieces: &[&[u8]]) -> String {
+    let mut hasher = Sha256::new();
+    for piece in pieces {
+        hasher.update((piece.len() as u64).to_le_bytes());
+        hasher.update(piece);
+    }
+    hex::encode(&hasher.finalize()[..16])
+}
+
+pub(crate) fn damaged(key: &str) -> StoreError {
     StoreError::Database(format!("the claim {key} is damaged"))
 }
 
@@ -48,12 +58,7 @@ impl Store {
         content: &[&[u8]],
         start: Time,
     ) -> Result<Option<ImportClaim>, StoreError> {
-        let mut hasher = Sha256::new();
-        for piece in content {
-            hasher.update((piece.len() as u64).to_le_bytes());
-            hasher.update(piece);
-        }
-        let content = hex::encode(&hasher.finalize()[..16]);
+        let content = fingerprint(content);
         let hash = Sha256::digest(key);
         let key = format!("import/{}", hex::encode(&hash[..16]));
         let value = self.claim(&key, &format!("{content} {}", start.unix_millis())).await?;

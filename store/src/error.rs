@@ -24,6 +24,9 @@ pub enum StoreError {
     /// The batch or query can never succeed as it is.
     #[error("{0}")]
     Invalid(String),
+    /// A file that was to be stored could not be read.
+    #[error("cannot read the file to store: {0}")]
+    Source(std::io::Error),
     /// The query would take too much time or memory.
     #[error("the query {0}; narrow the selector or the range")]
     TooBroad(String),

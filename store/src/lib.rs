@@ -33,6 +33,7 @@ mod read;
 mod recording;
 mod regressions;
 mod secret;
+mod traces;
 mod write;
 
 pub use agents::Agent;
@@ -48,3 +49,4 @@ pub use read::{Bucket, LabelValues, MetricLine, MetricsWanted, Rate, RateLine, S
 pub use recording::Recording;
 pub use regressions::{Delivery, RegressionEvent, RegressionFilter, StoredRegression};
 pub use secret::{Token, TokenError};
+pub use traces::{NewTrace, StoredTrace, TraceFile};

@@ -107,7 +107,7 @@ pub(crate) fn pairs<V: Clone>(map: &BTreeMap<String, V>) -> Vec<(String, V)> {
 ///
 /// The sequence and the count of 10 s intervals rise together, so a running agent's tag stays the
 /// same and its column compresses to almost nothing.
-fn tag(id: BatchId, start: Time) -> u64 {
+pub(crate) fn tag(id: BatchId, start: Time) -> u64 {
     let spool = StackId(id.agent).push(FrameId(id.epoch)).0;
     spool.wrapping_add(id.sequence).wrapping_sub(start.unix_millis().unsigned_abs() / 10_000)
 }

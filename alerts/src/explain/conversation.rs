@@ -5,20 +5,31 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use warpwatch_profile::time::Time;
+use warpwatch_store::Store;
 
 use super::answer::{self, Answer};
 use super::check::{Evidence, Part};
 use super::endpoint::{Failure, Remedy};
 use super::protocol::{Manner, Turn};
-use super::{ExplainError, Explainer, Explanation, Reading, prompt};
+use super::{ExplainError, Explanation, Model, Reading, Toolbox, prompt};
 
 const MAX_CALLS_IN_A_ROUND: usize = 4;
 /// About what the longest replies of that many tools take.
 const TOKENS_IN_A_ROUND: u64 = 8000;
 const MAX_RETRIES: u32 = 3;
 
+/// Who is asked, and for what.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub model: &'a Model,
+    pub tools: &'a Toolbox,
+    /// Counts the day's calls.
+    pub store: Option<&'a Store>,
+    pub task: prompt::Task,
+}
+
 pub(super) struct Conversation<'a> {
-    explainer: &'a Explainer,
+    setting: Setting<'a>,
     deadline: Instant,
     manner: Manner,
     evidence: Evidence,
@@ -39,14 +50,14 @@ fn estimate(text: &str) -> u64 {
 }
 
 impl<'a> Conversation<'a> {
-    pub fn new(explainer: &'a Explainer, opening: Vec<Reading>, deadline: Instant) -> Self {
-        let (model, mut evidence) = (&explainer.model, Evidence::default());
+    pub fn new(setting: Setting<'a>, opening: Vec<Reading>, deadline: Instant) -> Self {
+        let (model, mut evidence) = (setting.model, Evidence::default());
         for reading in &opening {
             evidence.add(&reading.arguments);
             evidence.add(&reading.reply);
         }
         Self {
-            explainer,
+            setting,
             deadline,
             manner: Manner {
                 tools: model.bounds.tool_rounds.is_some(),
@@ -71,7 +82,7 @@ impl<'a> Conversation<'a> {
         loop {
             let (body, may_read) = self.next_request().await?;
             let sent = estimate(&body);
-            let turn = match self.explainer.model.post(body).await {
+            let turn = match self.setting.model.post(body).await {
                 Ok(reply) => self.read_turn(&reply, sent)?,
                 Err(failure) => {
                     self.recover(failure).await?;
@@ -98,22 +109,25 @@ impl<'a> Conversation<'a> {
     }
 
     fn body(&self, may_read: bool) -> String {
-        let readers = self.explainer.tools.specs.iter().filter(|_| may_read).cloned();
+        let readers = self.setting.tools.specs.iter().filter(|_| may_read).cloned();
         let tools: Vec<_> = readers.chain([answer::tool()]).collect();
-        let system = prompt::system(self.manner.tools);
-        self.explainer.model.request(self.manner, &system, &self.messages, &tools).to_string()
+        let system = prompt::system(self.setting.task, self.manner.tools);
+        self.setting.model.request(self.manner, &system, &self.messages, &tools).to_string()
     }
 
     /// Takes one of the day's calls. The model may read on only if an answer would fit after that.
     async fn next_request(&mut self) -> Result<(String, bool), ExplainError> {
-        let bounds = self.explainer.model.bounds;
+        let bounds = self.setting.model.bounds;
         let most = |body: &str| estimate(body) + u64::from(bounds.reply_tokens);
         let tokens_left = bounds.total_tokens.saturating_sub(self.tokens);
         let (last, further) = (self.body(false), self.body(true));
         if most(&last) > tokens_left {
             return Err(ExplainError::TokenCap(bounds.total_tokens));
         }
-        let calls_left = self.explainer.store.take_model_call(bounds.calls_per_day).await?;
+        let calls_left = match self.setting.store {
+            Some(store) => store.take_model_call(bounds.calls_per_day).await?,
+            None => Some(u64::MAX),
+        };
         let calls_left = calls_left.ok_or(ExplainError::DailyCap(bounds.calls_per_day))?;
         self.requests += 1;
         let may_read = self.manner.tools
@@ -125,7 +139,7 @@ impl<'a> Conversation<'a> {
     }
 
     fn read_turn(&mut self, reply: &Value, sent: u64) -> Result<Turn, ExplainError> {
-        let model = &self.explainer.model;
+        let model = self.setting.model;
         let turn = model.protocol.turn(reply).ok_or_else(|| {
             let origin = model.origin();
             ExplainError::Model(format!(
@@ -169,7 +183,7 @@ impl<'a> Conversation<'a> {
         let mut results = Vec::new();
         for (position, call) in turn.calls.into_iter().enumerate() {
             let reading = if position < MAX_CALLS_IN_A_ROUND {
-                self.explainer.read(&call.name, call.arguments).await
+                self.setting.tools.read(&call.name, call.arguments).await
             } else {
                 Err(format!("make at most {MAX_CALLS_IN_A_ROUND} calls at once"))
             };
@@ -184,7 +198,7 @@ impl<'a> Conversation<'a> {
         }
         self.rounds += 1;
         self.messages.push(turn.message);
-        self.messages.extend(self.explainer.model.protocol.results(results));
+        self.messages.extend(self.setting.model.protocol.results(results));
     }
 
     /// Starts over with no tools, and with all that has been read in the one message.
@@ -207,7 +221,7 @@ impl<'a> Conversation<'a> {
         let mut dropped = Vec::new();
         let mut keep = |part, text| self.evidence.keep(part, text, &mut dropped);
         Explanation {
-            model: self.explainer.model.name.clone(),
+            model: self.setting.model.name.clone(),
             summary: keep(Part::Summary, &answer.summary),
             cause: keep(Part::Cause, &answer.cause),
             fix: keep(Part::Fix, &answer.fix),

@@ -1,8 +1,10 @@
-//! Has a language model comment on a regression or a diff, and keeps only what the evidence bears out.
+//! Has a language model comment on a regression, a diff or a report, and keeps only what the
+//! evidence bears out.
 //!
 //! An [`Explainer`] holds a bounded conversation with a [`Model`], which reads through a [`Toolbox`].
 //! [`explain_new`] does that for each new regression. It shares nothing with detection and delivery
-//! but the database, so no model can hold up an alert.
+//! but the database, so no model can hold up an alert. [`summarize`] does it for a report on
+//! traces, with no database.
 
 mod answer;
 mod check;
@@ -26,7 +28,7 @@ use warpwatch_store::{Store, StoreError};
 
 pub use self::answer::Severity;
 pub use self::check::Dropped;
-use self::conversation::Conversation;
+use self::conversation::{Conversation, Setting};
 pub use self::model::{Bounds, Model, Protocol};
 pub use self::schedule::{Progress, Stage, explain_new, progress};
 use crate::Regression;
@@ -52,6 +54,14 @@ pub struct Toolbox {
     /// Calls the tool of a name with arguments.
     #[expect(clippy::type_complexity, reason = "an alias would only hide the signature")]
     pub call: Box<dyn Fn(&str, &Value) -> ToolReply + Send + Sync>,
+}
+
+impl Toolbox {
+    /// Calls a tool, and keeps what it was asked beside what it gave.
+    pub async fn read(&self, tool: &str, arguments: Value) -> Result<Reading, String> {
+        let reply = (self.call)(tool, &arguments).await?;
+        Ok(Reading { tool: tool.to_owned(), arguments, reply })
+    }
 }
 
 /// What one tool gave.
@@ -142,7 +152,7 @@ impl Explainer {
 
     async fn explain_regression(&self, found: &Regression) -> Result<Explanation, ExplainError> {
         self.in_time(async {
-            let record = self.read("read_regression", json!({"id": found.id})).await;
+            let record = self.tools.read("read_regression", json!({"id": found.id})).await;
             let mut opening = vec![record.map_err(ExplainError::Evidence)?];
             let mut arguments = json!(found.after);
             arguments["type"] = json!(found.r#type);
@@ -153,7 +163,7 @@ impl Explainer {
             }
             let tool = if found.before.is_some() { "diff" } else { "top_functions" };
             // The record alone is worth explaining, if its profile is too large to query.
-            opening.extend(self.read(tool, arguments).await);
+            opening.extend(self.tools.read(tool, arguments).await);
             Ok(opening)
         })
         .await
@@ -167,15 +177,25 @@ impl Explainer {
         let deadline = Instant::now() + limit;
         let work = async {
             let _turn = self.turns.acquire().await;
-            Conversation::new(self, opening.await?, deadline).run().await
+            let Self { model, tools, store, .. } = self;
+            let setting = Setting { model, tools, store: Some(store), task: prompt::CHANGE };
+            Conversation::new(setting, opening.await?, deadline).run().await
         };
         timeout_at(deadline, work).await.unwrap_or(Err(ExplainError::TimedOut(limit)))
     }
+}
 
-    async fn read(&self, tool: &str, arguments: Value) -> Result<Reading, String> {
-        let reply = (self.tools.call)(tool, &arguments).await?;
-        Ok(Reading { tool: tool.to_owned(), arguments, reply })
-    }
+/// Sums up what some tools gave of a report on traces. No daily cap applies.
+pub async fn summarize(
+    model: &Model,
+    tools: &Toolbox,
+    opening: Vec<Reading>,
+) -> Result<Explanation, ExplainError> {
+    let limit = model.bounds.time;
+    let deadline = Instant::now() + limit;
+    let setting = Setting { model, tools, store: None, task: prompt::REPORT };
+    let work = Conversation::new(setting, opening, deadline).run();
+    timeout_at(deadline, work).await.unwrap_or(Err(ExplainError::TimedOut(limit)))
 }
 
 /// The start of outside text, on one line.

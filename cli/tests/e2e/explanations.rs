@@ -3,6 +3,7 @@
 mod conversations;
 mod llama;
 mod mcp;
+mod report;
 mod schedule;
 mod scripted;
 

@@ -2,6 +2,7 @@
 
 mod agents;
 mod alerting;
+mod analyze;
 mod api;
 mod commands;
 mod database;
@@ -14,3 +15,4 @@ mod harness;
 mod lifecycle;
 mod live;
 mod recording;
+mod traces;

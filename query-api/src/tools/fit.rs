@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 const MAX_BYTES: usize = 6000;
-const MAX_FRAME_CHARS: usize = 160;
+pub(super) const MAX_FRAME_CHARS: usize = 160;
 const MAX_TEXT_CHARS: usize = 600;
 
 /// Takes out the middle, since a frame begins with its name and ends with its place.

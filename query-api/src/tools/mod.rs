@@ -20,14 +20,16 @@ mod listings;
 mod profiles;
 mod stacks;
 mod table;
+mod traces;
 mod units;
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use warpwatch_profile::ProfileType;
+use warpwatch_trace::document::Document;
 
-pub use self::table::TOOLS;
+pub use self::table::{ANALYZE_TRACE, READ_REPORT, TOOLS, TRACE_TOOLS};
 
 const DEFAULT_ROWS: usize = 10;
 const MAX_ROWS: usize = 30;
@@ -39,11 +41,18 @@ pub struct Tool {
     /// What it gives.
     pub description: &'static str,
     arguments: &'static [Argument],
-    /// Under `/api/v1/`. An argument named `id` is appended.
+    /// Under `/api/v1/`. An argument named `id` is appended. Empty if the caller has the report.
     route: &'static str,
     /// Turns the arguments into the route's parameters, where they differ.
     prepare: fn(&mut Call),
-    shape: fn(&Value, &Call) -> Value,
+    shape: Shape,
+}
+
+/// How a route's reply becomes the tool's.
+enum Shape {
+    Json(fn(&Value, &Call) -> Value),
+    /// It is a [`Document`].
+    Report,
 }
 
 struct Argument {
@@ -95,13 +104,21 @@ pub struct Call {
     rows: usize,
     id: Option<String>,
     function: String,
+    /// The part of a report, and whose.
+    part: Option<String>,
+    trace: Option<String>,
 }
 
 impl Call {
     /// Checks what the route cannot. The error tells a model how to correct its call.
     pub fn new(name: &str, arguments: &Value) -> Result<Self, String> {
-        let tool = TOOLS.iter().find(|tool| tool.name == name).ok_or_else(|| {
-            let names: Vec<_> = TOOLS.iter().map(|tool| tool.name).collect();
+        Self::among(&TOOLS.each_ref(), name, arguments)
+    }
+
+    /// The same, where the model has other tools than [`TOOLS`].
+    pub fn among(tools: &[&'static Tool], name: &str, arguments: &Value) -> Result<Self, String> {
+        let tool = *tools.iter().find(|tool| tool.name == name).ok_or_else(|| {
+            let names: Vec<_> = tools.iter().map(|tool| tool.name).collect();
             format!("there is no such tool; use one of {}", names.join(", "))
         })?;
         let mut parameters = BTreeMap::new();
@@ -130,10 +147,12 @@ impl Call {
         // It becomes part of a path.
         let id = parameters.remove("id");
         if id.as_ref().is_some_and(|id| !id.bytes().all(|c| c.is_ascii_alphanumeric())) {
-            return Err("id: use one that list_regressions gives".into());
+            return Err(format!("id: use one that list_{} gives", tool.route));
         }
         let function = parameters.remove("function").unwrap_or_default();
-        let mut call = Self { tool, parameters, rows: rows.min(MAX_ROWS), id, function };
+        let (part, trace) = (parameters.remove("part"), parameters.remove("trace"));
+        let rows = rows.min(MAX_ROWS);
+        let mut call = Self { tool, parameters, rows, id, function, part, trace };
         (tool.prepare)(&mut call);
         Ok(call)
     }
@@ -156,7 +175,17 @@ impl Call {
         let body: Value = (serde_json::from_slice(body).ok().filter(Value::is_object)).ok_or(
             "the reply is not a JSON object; check that --server names a Warpwatch server",
         )?;
-        Ok(fit::fit((self.tool.shape)(&body, self)))
+        match self.tool.shape {
+            Shape::Json(shape) => Ok(fit::fit(shape(&body, self))),
+            Shape::Report => self.reply_from(&serde_json::from_value(body).map_err(
+                |_| "the reply is not a report; use one release for this command and the server",
+            )?),
+        }
+    }
+
+    /// The reply of a tool that reads a report on traces.
+    pub fn reply_from(&self, report: &Document) -> Result<Value, String> {
+        traces::report(report, self).map(fit::fit)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The tools. Every request to a model repeats these words, so they are few.
 
-use super::{Argument, Form, Tool, charts, listings, profiles, stacks};
+use super::{Argument, Form, Shape, Tool, charts, listings, profiles, stacks, traces};
 
 const fn argument(name: &'static str, form: Form, description: &'static str) -> Argument {
     Argument { name, form, description }
@@ -19,7 +19,7 @@ const GROUP_BY: Argument = text("group_by", "A label, such as rank or version");
 const BY: Argument = argument("by", Form::OneOf(&["function", "line"]), "Default function");
 const SORTS: Form = Form::OneOf(&["self", "total"]);
 
-/// Every tool.
+/// The tools for profiles and regressions.
 pub static TOOLS: [Tool; 8] = [
     Tool {
         name: "list_labels",
@@ -28,7 +28,7 @@ pub static TOOLS: [Tool; 8] = [
         arguments: &[QUERY, FROM, TO, text("name", "Only this label, such as service"), LIMIT],
         route: "labels",
         prepare: |_| {},
-        shape: listings::labels,
+        shape: Shape::Json(listings::labels),
     },
     Tool {
         name: "top_functions",
@@ -36,7 +36,7 @@ pub static TOOLS: [Tool; 8] = [
         arguments: &[TYPE, QUERY, FROM, TO, BY, argument("sort", SORTS, "Default self"), LIMIT],
         route: "top",
         prepare: profiles::prepare_top,
-        shape: profiles::top,
+        shape: Shape::Json(profiles::top),
     },
     Tool {
         name: "diff",
@@ -62,7 +62,7 @@ pub static TOOLS: [Tool; 8] = [
         ],
         route: "diff",
         prepare: profiles::prepare_diff,
-        shape: profiles::diff,
+        shape: Shape::Json(profiles::diff),
     },
     Tool {
         name: "stacks",
@@ -77,7 +77,7 @@ pub static TOOLS: [Tool; 8] = [
         ],
         route: "profile",
         prepare: stacks::prepare,
-        shape: stacks::stacks,
+        shape: Shape::Json(stacks::stacks),
     },
     Tool {
         name: "series",
@@ -86,7 +86,7 @@ pub static TOOLS: [Tool; 8] = [
         arguments: &[TYPE, QUERY, FROM, TO, GROUP_BY, LIMIT],
         route: "series",
         prepare: charts::prepare,
-        shape: charts::series,
+        shape: Shape::Json(charts::series),
     },
     Tool {
         name: "gpu_metrics",
@@ -95,7 +95,7 @@ pub static TOOLS: [Tool; 8] = [
         arguments: &[QUERY, FROM, TO, text("metrics", "Names, joined by commas"), GROUP_BY, LIMIT],
         route: "gpu-metrics",
         prepare: charts::prepare,
-        shape: charts::metrics,
+        shape: Shape::Json(charts::metrics),
     },
     Tool {
         name: "list_regressions",
@@ -111,7 +111,7 @@ pub static TOOLS: [Tool; 8] = [
         ],
         route: "regressions",
         prepare: |_| {},
-        shape: listings::regressions,
+        shape: Shape::Json(listings::regressions),
     },
     Tool {
         name: "read_regression",
@@ -119,6 +119,59 @@ pub static TOOLS: [Tool; 8] = [
         arguments: &[argument("id", Form::RequiredText, "From list_regressions")],
         route: "regressions",
         prepare: |_| {},
-        shape: listings::regression,
+        shape: Shape::Json(listings::regression),
     },
 ];
+
+const PART: Argument = text("part", "One of the reply's parts; default the findings and totals");
+const TRACE: Argument =
+    text("trace", "One of the reply's traces, of several ranks; default the first");
+
+/// The tools for stored traces.
+pub static TRACE_TOOLS: [Tool; 2] = [
+    Tool {
+        name: "list_traces",
+        description: "The traces that were uploaded to the server, latest first.",
+        arguments: &[QUERY, LIMIT],
+        route: "traces",
+        prepare: traces::prepare_list,
+        shape: Shape::Json(traces::list),
+    },
+    Tool {
+        name: "read_trace",
+        description: "The report on an uploaded trace: its findings, or one part in detail.",
+        arguments: &[argument("id", Form::RequiredText, "From list_traces"), PART, TRACE, LIMIT],
+        route: "traces",
+        prepare: traces::prepare_read,
+        shape: Shape::Report,
+    },
+];
+
+/// The tool for traces on the caller's machine. The caller analyses its [`parameters`](super::Call::parameters).
+pub static ANALYZE_TRACE: Tool = Tool {
+    name: "analyze_trace",
+    description: "Analyses a torch.profiler, Ascend or token trace, a folder of ranks, or a PyTorch \
+                  memory snapshot on this machine, with no server. Gives findings ranked by cost, \
+                  or one part of the report in detail.",
+    arguments: &[
+        argument("path", Form::RequiredText, "The absolute path of a file or folder"),
+        text("baseline", "An earlier run's path, to say what changed"),
+        text("mapping", "An eager trace's path, for the Python lines of a graph-mode trace"),
+        PART,
+        TRACE,
+        LIMIT,
+    ],
+    route: "",
+    prepare: |_| {},
+    shape: Shape::Report,
+};
+
+/// The tool of a model that sums up one report.
+pub static READ_REPORT: Tool = Tool {
+    name: "read_report",
+    description: "The report's findings, or one part in detail.",
+    arguments: &[PART, TRACE, LIMIT],
+    route: "",
+    prepare: |_| {},
+    shape: Shape::Report,
+};

@@ -33,29 +33,29 @@ pub struct Scope {
     pub range: Range,
 }
 
-impl Scope {
-    /// A condition on `series`. The text holds only the numbers of parameters, never their values.
-    fn series_condition(&self) -> String {
-        let mut sql = "1".to_owned();
-        for (at, matcher) in self.selector.matchers().iter().enumerate() {
-            let label = match matcher.name() {
-                "service" => "service".to_owned(),
-                _ => format!("labels[{{name{at}:String}}]"),
-            };
-            let test = match matcher.operator() {
-                Operator::Equal => "equals",
-                Operator::NotEqual => "notEquals",
-                Operator::Matches => "match",
-                Operator::NotMatches => "NOT match",
-            };
-            let _ = write!(sql, " AND {test}({label}, {{operand{at}:String}})");
-        }
-        sql
+/// A condition on `series`. The text holds only the numbers of parameters, never their values.
+fn series_condition(selector: &Selector) -> String {
+    let mut sql = "1".to_owned();
+    for (at, matcher) in selector.matchers().iter().enumerate() {
+        let label = match matcher.name() {
+            "service" => "service".to_owned(),
+            _ => format!("labels[{{name{at}:String}}]"),
+        };
+        let test = match matcher.operator() {
+            Operator::Equal => "equals",
+            Operator::NotEqual => "notEquals",
+            Operator::Matches => "match",
+            Operator::NotMatches => "NOT match",
+        };
+        let _ = write!(sql, " AND {test}({label}, {{operand{at}:String}})");
     }
+    sql
+}
 
+impl Scope {
     /// A condition on a table that has `service`, `series` and `time`.
     fn row_condition(&self) -> String {
-        let series = self.series_condition();
+        let series = series_condition(&self.selector);
         // Even for an empty selector, the list of services lets the index narrow down the hours.
         format!(
             "{TIMES} AND service IN (SELECT service FROM series WHERE {series}) \
@@ -67,17 +67,19 @@ impl Scope {
 impl Store {
     /// Binds a scope to a statement, in which `$ROWS`, `$SERIES` and `$TIMES` are its conditions.
     fn scoped(&self, sql: &str, scope: &Scope) -> Query {
-        let sql = sql
-            .replace("$ROWS", &scope.row_condition())
-            .replace("$TIMES", TIMES)
-            .replace("$SERIES", &scope.series_condition());
-        let mut query = (self.query(&sql))
+        let sql = sql.replace("$ROWS", &scope.row_condition()).replace("$TIMES", TIMES);
+        (self.selected(&sql, &scope.selector))
             .param("from", scope.range.from().unix_millis())
             .param("to", scope.range.to().unix_millis())
-            .with_setting("max_execution_time", "60")
             // A retry's rows have the same time, so they are in the same partition.
-            .with_setting("do_not_merge_across_partitions_select_final", "1");
-        for (at, matcher) in scope.selector.matchers().iter().enumerate() {
+            .with_setting("do_not_merge_across_partitions_select_final", "1")
+    }
+
+    /// The same for a selector alone, whose `$SERIES` needs the columns `service` and `labels`.
+    pub(crate) fn selected(&self, sql: &str, selector: &Selector) -> Query {
+        let sql = sql.replace("$SERIES", &series_condition(selector));
+        let mut query = self.query(&sql).with_setting("max_execution_time", "60");
+        for (at, matcher) in selector.matchers().iter().enumerate() {
             query = query
                 .param(&format!("name{at}"), matcher.name())
                 .param(&format!("operand{at}"), matcher.operand());

@@ -11,6 +11,7 @@ use warpwatch_profile::wire::{BatchId, Metric};
 
 use super::{CHANGE, FROM, TO, TRAIN, host, ingest, seed};
 use crate::agents::push;
+use crate::analyze::{folder, trace};
 use crate::harness::{Server, warpwatch};
 
 /// The command ends when this is dropped, since that closes its input.
@@ -52,7 +53,7 @@ impl Session {
 
     /// Calls a tool about the whole range, unless the arguments say otherwise.
     fn call(&mut self, name: &str, mut arguments: Value) -> Value {
-        if !name.contains("regression") {
+        if !name.contains("regression") && !name.contains("trace") {
             let fields = arguments.as_object_mut().unwrap();
             fields.entry("from").or_insert(json!(FROM));
             fields.entry("to").or_insert(json!(TO));
@@ -86,7 +87,7 @@ fn each_tool_answers_from_the_server() {
     let mut mcp = Session::start(&host);
     let listed = mcp.ask("tools/list", &json!({}));
     let tools = listed["result"]["tools"].as_array().unwrap();
-    assert_eq!(tools.len(), 8);
+    assert_eq!(tools.len(), 11);
     assert!(tools.iter().all(|tool| tool["annotations"]["readOnlyHint"] == true));
     assert_eq!(tools[3]["inputSchema"]["required"], json!(["function"]));
 
@@ -138,6 +139,13 @@ fn each_tool_answers_from_the_server() {
     assert_eq!(regression["step_slowdown"], "18.4%");
     assert_eq!(regression["causes"][0]["frame"], logging["frame"]);
 
+    let uploaded = host.post("/api/v1/traces", &[("name", "run.json")], "", &trace(300)).json();
+    let listed = &mcp.call("list_traces", json!({}))["traces"][0];
+    assert_eq!(json!([listed["id"], listed["busy"]]), json!([uploaded["id"], "1.4 ms"]));
+    let report = mcp.call("read_trace", json!({"id": listed["id"]}));
+    assert_eq!(report["findings"][0]["title"], uploaded["first_finding"]);
+    assert!(uploaded["first_finding"].as_str().unwrap().contains("loader"), "{uploaded}");
+
     drop(mcp.child.stdin.take());
     assert!(mcp.child.wait().unwrap().success());
 }
@@ -167,4 +175,22 @@ fn large_replies_are_cut_and_failures_are_explained() {
     assert_eq!(mcp.ask("tools/call", &json!({"name": "mute"}))["error"]["code"], -32602);
     host.stop(Signal::SIGTERM);
     assert!(mcp.try_call("diff", &json!({})).unwrap_err().contains("cannot reach the server"));
+
+    // A local trace needs no server.
+    let folder = folder();
+    let [path, baseline] = ["run.json", "old.json"].map(|name| folder.path().join(name));
+    std::fs::write(&baseline, trace(100)).unwrap();
+    let kernels = mcp.call("analyze_trace", json!({"path": path, "part": "kernels", "limit": 1}));
+    let row = kernels["rows"][0].as_array().unwrap();
+    assert!(row.contains(&json!("sgemm_nn")) && row.contains(&json!("1.20 ms")), "{kernels}");
+    assert_eq!(kernels["cut"], "only 1 of 2 rows are shown");
+    let changes = mcp.call("analyze_trace", json!({"path": path, "baseline": baseline}));
+    assert!(changes.to_string().contains("200 µs"), "{changes}");
+    for (arguments, words) in [
+        (json!({"path": path, "part": "lunch"}), "use one of Findings"),
+        (json!({"path": folder.path().join("absent")}), "absent: cannot read it"),
+        (json!({"path": "/dev/stdin"}), "neither a file nor a folder"),
+    ] {
+        assert!(mcp.try_call("analyze_trace", &arguments).unwrap_err().contains(words), "{words}");
+    }
 }
