@@ -31,7 +31,7 @@ const Stacks = memo(function Stacks({ chart, onPoint }: { chart: Bars; onPoint: 
               style={{ flexBasis: `${(100 * size) / longest}%`, backgroundColor: `var(--${colour})` }}
             >
               {inRows &&
-                series.length > 1 &&
+                size !== lengths[bar] &&
                 size / longest >= LABELLED &&
                 formatShare(size, lengths[bar] ?? 0)}
             </span>

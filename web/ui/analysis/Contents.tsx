@@ -32,7 +32,7 @@ export function Contents({ sections, traces, trace, onTrace, onSection }: Props)
   const firstOfTrace = sections.find((section) => section.trace !== null);
   return (
     <nav className="contents" aria-label="Contents">
-      {sections.map((section) => (
+      {sections.map((section, index) => (
         <Fragment key={section.key}>
           {section === firstOfTrace && traces.length > 1 && (
             <select aria-label="Trace" value={trace} onChange={(event) => onTrace(event.target.value)}>
@@ -43,6 +43,7 @@ export function Contents({ sections, traces, trace, onTrace, onSection }: Props)
               ))}
             </select>
           )}
+          {section.trace === null && typeof sections[index - 1]?.trace === "string" && <hr />}
           <button aria-current={section.key === current || undefined} onClick={() => onSection(section.key)}>
             {section.title}
           </button>

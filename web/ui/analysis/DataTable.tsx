@@ -20,24 +20,33 @@ const FIRST_ROWS = 15;
 /** Text up to this length is never cut. */
 const SHORT_TEXT = 20;
 
-/** Keeps a path's file and line in view, where any other name keeps its start. */
-function brief(name: string): string {
-  return name.replace(/^[^\s<(]*\/(?=[^\s/]+\/[^\s/]+)/, "…/");
+/** A line of code reads `function (folders/file:line)`. */
+const LOCATION = /^(.*) \((?:[^()]*\/)?([^()/]+:\d+)\)$/;
+
+/** A line of code leads with its file and line, so that a narrow column cuts only the function. */
+function Name({ name }: { name: string }) {
+  const [, before, place] = LOCATION.exec(name) ?? [];
+  if (place === undefined) return name;
+  return (
+    <>
+      {place} <span className="muted">{before}</span>
+    </>
+  );
 }
 
-function DataCell({ cell }: { cell: Value | undefined }) {
+function DataCell({ cell, metered }: { cell: Value | undefined; metered: boolean }) {
   if (!cell) return <span className="muted">–</span>;
   if (typeof cell.value === "string") {
     return (
       <span className={cell.value.length > SHORT_TEXT ? "clipped" : "short"} title={cell.value}>
-        {cell.kind === "code" ? brief(cell.value) : cell.value}
+        {cell.kind === "code" ? <Name name={cell.value} /> : cell.value}
       </span>
     );
   }
   return (
     <>
       {formatValue(cell)}
-      {cell.kind === "share" && (
+      {metered && cell.kind === "share" && (
         <span className={cell.value < 0 ? "meter negative" : "meter"}>
           <span style={{ scale: `${Math.min(Math.abs(cell.value), 1)} 1` }} />
         </span>
@@ -78,6 +87,7 @@ export function DataTable({ table }: { table: Table }) {
   const { rows, columns } = useMemo(() => readTable(table), [table]);
   const found = useMemo(() => sortRows(filterRows(rows, filter), order), [rows, filter, order]);
   const hasText = columns.some(({ numeric }) => !numeric);
+  const firstShare = columns.find(({ kind }) => kind === "share");
   const classOf = ({ kind, numeric }: Column) => (numeric ? "numeric" : kind);
   const direction = order?.descending ? "descending" : "ascending";
 
@@ -132,7 +142,7 @@ export function DataTable({ table }: { table: Table }) {
                     >
                       {columns.map((column) => (
                         <td key={column.index} className={classOf(column)}>
-                          <DataCell cell={row.values[column.index]} />
+                          <DataCell cell={row.values[column.index]} metered={column === firstShare} />
                         </td>
                       ))}
                     </tr>

@@ -1,4 +1,5 @@
-import { useMemo, useState } from "react";
+import { useMemo, useState, type CSSProperties } from "react";
+import { ROW_HEIGHT } from "../profile/layout.ts";
 import { ProfileView } from "../profile/ProfileView.tsx";
 import type { View } from "../profile/view.ts";
 import type { Flame } from "./document.ts";
@@ -10,9 +11,14 @@ export function FlameBlock({ flame }: { flame: Flame }) {
     const nodes = { ...flame.nodes, observations: [], low: [], high: [] };
     return { ...flame, nodes, observations: 0, low: null, high: null };
   }, [flame]);
+  const rows = useMemo(() => {
+    const depths: number[] = [];
+    for (const parent of flame.nodes.parent) depths.push((depths[parent] ?? 1) + 1);
+    return depths.reduce((a, b) => Math.max(a, b), 1);
+  }, [flame]);
   if (flame.total === 0) return null;
   return (
-    <div className="block flame-block">
+    <div className="block flame-block" style={{ "--graph": `${rows * ROW_HEIGHT}px` } as CSSProperties}>
       <ProfileView profile={profile} view={view} onView={(changes) => setView({ ...view, ...changes })} />
     </div>
   );

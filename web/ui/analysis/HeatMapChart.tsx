@@ -1,12 +1,15 @@
 // Time by row and column. The canvas has one pixel for each cell, and CSS stretches it.
 
-import { useEffect, useRef, useState, type MouseEvent } from "react";
+import { useEffect, useRef, useState, type CSSProperties, type MouseEvent } from "react";
 import { useTheme } from "../app/theme.ts";
 import { formatFigure } from "./cells.ts";
 import type { HeatMap } from "./document.ts";
 
 /** The opacity of the shortest time, which must still differ from a cell where nothing ran. */
 const FAINTEST = 0.08;
+
+/** With more columns, lines between them would hide the cells. */
+const MOST_RULED = 100;
 
 const longestOf = (times: (number | null)[]) => times.reduce<number>((a, b) => Math.max(a, b ?? 0), 0);
 
@@ -67,7 +70,10 @@ export function HeatMapChart({ map }: { map: HeatMap }) {
             </li>
           ))}
         </ul>
-        <div className="cells">
+        <div
+          className="cells"
+          style={{ "--columns": map.columns.length <= MOST_RULED ? map.columns.length : 1 } as CSSProperties}
+        >
           <canvas
             ref={canvas}
             width={map.columns.length}

@@ -1,7 +1,7 @@
 import { formatOnAxis } from "./cells.ts";
 import type { Axis, Series } from "./document.ts";
 
-const COLOURS = 7;
+const COLOURS = 12;
 
 /** The name of a series' colour in `charts.css`. Time in which nothing ran is grey. */
 export function colourOf({ name }: Series, index: number): string {

@@ -47,7 +47,7 @@ export function LineChart({ chart }: { chart: Lines }) {
         {},
         ...chart.series.map((one, index) => {
           const colour = theme(colourOf(one, index));
-          return { stroke: colour, width: 1.5, ...(chart.series.length <= 2 && { fill: `${colour}22` }) };
+          return { stroke: colour, width: 1.5, ...(index === 0 && { fill: `${colour}22` }) };
         }),
       ],
       hooks: { setCursor: [(plot) => setPointed(plot.cursor.idx ?? undefined)] },
