@@ -50,9 +50,24 @@ pub fn discover(path: &Path) -> Result<Vec<PathBuf>, Error> {
 /// Reads one file, pipe or Ascend folder. `progress` is told of each run of bytes taken from disk.
 pub fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Input, Error> {
     let name = path.display().to_string();
-    open(path, progress)
-        .and_then(|bytes| dispatch(&name, bytes))
-        .map_err(|problem| problem.of(name))
+    let input = if path.is_dir() && ascend::is_profile(path) {
+        ascend::read_folder(path, progress).map(|timeline| named(&name, timeline))
+    } else {
+        open(path, progress).and_then(|bytes| dispatch(&name, bytes))
+    };
+    match input {
+        // An Ascend trace whose start shows nothing of that has no kernels that Kineto knows.
+        Err(problem @ Problem::NoGpuEvents(_)) if path.is_file() => open(path, &|_| ())
+            .and_then(|mut bytes| ascend::File::View.read(&mut bytes))
+            .map_or(Err(problem), |timeline| Ok(named(&name, timeline))),
+        input => input,
+    }
+    .map_err(|problem| problem.of(name))
+}
+
+fn named(name: &str, mut timeline: Timeline) -> Input {
+    name.clone_into(&mut timeline.source.name);
+    Input::Timeline(Box::new(timeline))
 }
 
 /// Reads one file's bytes from anywhere, such as an upload or a slice. `name` stands for its path.
@@ -73,6 +88,9 @@ fn dispatch(name: &str, bytes: Box<dyn BufRead + Send + '_>) -> Result<Input, Pr
     }
     if tokens::is_token_trace(&head) {
         return Ok(Input::Timeline(Box::new(tokens::read(name, &mut bytes)?)));
+    }
+    if let Some(file) = ascend::File::recognise(&head) {
+        return Ok(named(name, file.read(&mut bytes)?));
     }
     // Kineto's reader takes any JSON, so it comes last.
     if kineto::recognises(&head) {

@@ -1,0 +1,132 @@
+//! What the parts of the Ascend analysis share.
+
+use std::collections::BTreeMap;
+
+use crate::intervals::{Intervals, Span};
+use crate::read::ascend::{Core, Extras, Facts};
+use crate::study::Study;
+use crate::timeline::{Work, WorkKind};
+use crate::{Evidence, Nanos};
+
+/// When one device was busy, and with what.
+pub(super) struct Busy {
+    /// On any computing unit.
+    pub computing: Cover,
+    pub communication: Cover,
+    /// With any kernel but the AI CPU's.
+    pub off_ai_cpu: Cover,
+    /// With any kernel or copy.
+    pub any: Cover,
+}
+
+/// A set of time that can say at once how much of a span it covers.
+pub(super) struct Cover {
+    pub set: Intervals,
+    /// For each of its spans, the length of those before it.
+    before: Vec<Nanos>,
+}
+
+impl FromIterator<Span> for Cover {
+    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+        let set: Intervals = spans.into_iter().collect();
+        let sums = set
+            .spans()
+            .iter()
+            .scan(Nanos::ZERO, |sum, span| Some(std::mem::replace(sum, *sum + span.length())));
+        Self { before: sums.collect(), set }
+    }
+}
+
+impl Cover {
+    pub fn of(&self, span: Span) -> Nanos {
+        let until = |time| {
+            let spans = self.set.spans();
+            let last = spans.partition_point(|own| own.start < time).checked_sub(1);
+            last.map_or(Nanos::ZERO, |at| {
+                self.before[at] + (spans[at].end.min(time) - spans[at].start)
+            })
+        };
+        until(span.end) - until(span.start)
+    }
+}
+
+/// A kernel, with what the profile adds to it.
+#[derive(Clone, Copy)]
+pub(super) struct Kernel<'a> {
+    /// Its position in the timeline's work.
+    pub at: usize,
+    pub work: &'a Work,
+    pub facts: &'a Facts,
+}
+
+impl Kernel<'_> {
+    pub fn is_collective(&self) -> bool {
+        self.facts.core == Some(Core::Communication)
+    }
+}
+
+/// A profile, and when its devices were busy.
+pub(super) struct Npu<'a> {
+    pub study: &'a Study<'a>,
+    pub extras: &'a Extras,
+    pub kernels: Vec<Kernel<'a>>,
+    /// By device. Empty where the input does not say when anything ran.
+    pub busy: BTreeMap<u32, Busy>,
+    /// The least that a finding costs: 1% of the span.
+    pub material: Nanos,
+}
+
+impl<'a> Npu<'a> {
+    pub fn new(study: &'a Study<'a>, extras: &'a Extras) -> Self {
+        let work = &study.timeline.work;
+        let all = work.iter().zip(&extras.facts).enumerate();
+        let all = all.map(|(at, (work, facts))| Kernel { at, work, facts });
+        let mut devices = BTreeMap::<_, Vec<_>>::new();
+        for kernel in all.clone().filter(|_| !extras.untimed) {
+            devices.entry(kernel.work.device).or_default().push(kernel);
+        }
+        let busy = devices.into_iter().map(|(device, own)| {
+            let union = |keeps: fn(&&Kernel) -> bool| {
+                let kernels = own.iter().filter(|kernel| kernel.work.kind == WorkKind::Kernel);
+                kernels.filter(keeps).map(|kernel| kernel.work.span).collect()
+            };
+            let busy = Busy {
+                computing: union(|kernel| !kernel.is_collective()),
+                communication: union(|kernel| kernel.is_collective()),
+                off_ai_cpu: union(|kernel| kernel.facts.core != Some(Core::AiCpu)),
+                any: own.iter().map(|kernel| kernel.work.span).collect(),
+            };
+            (device, busy)
+        });
+        let span = work.iter().map(|work| work.span).reduce(Span::hull).unwrap_or_default();
+        Self {
+            study,
+            extras,
+            kernels: all.filter(|kernel| kernel.work.kind == WorkKind::Kernel).collect(),
+            busy: busy.collect(),
+            material: span.length().per(100).max(Nanos(1)),
+        }
+    }
+
+    /// The type of a kernel's operator, or else its name.
+    pub fn operator(&self, kernel: &Kernel) -> &'a str {
+        let timeline = self.study.timeline;
+        let said = timeline.detail(kernel.work).and_then(|detail| detail.operator);
+        &timeline.names[said.unwrap_or(kernel.work.name)]
+    }
+
+    /// The line of model code behind a kernel, as `file:line`.
+    pub fn line(&self, kernel: &Kernel) -> Option<String> {
+        self.study.locations.line(kernel.at).map(|frame| format!("{}:{}", frame.file, frame.line))
+    }
+
+    /// ` at file:line`, for a title, or nothing.
+    pub fn at_line(&self, kernel: &Kernel) -> String {
+        self.line(kernel).map(|line| format!(" at {line}")).unwrap_or_default()
+    }
+
+    pub fn cite(&self, kernel: &Kernel) -> Evidence {
+        let evidence = Evidence::work(self.study.timeline, kernel.work);
+        Evidence { start: evidence.start.filter(|_| !self.extras.untimed), ..evidence }
+    }
+}
