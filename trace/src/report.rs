@@ -82,7 +82,7 @@ pub struct TraceReport {
     #[serde(flatten)]
     pub tables: Tables,
     /// Where the time went.
-    #[serde(flatten)]
+    #[serde(flatten, skip_serializing_if = "Time::is_empty")]
     pub time: Time,
     /// Latency token by token.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,9 +102,10 @@ impl TraceReport {
     /// Runs every analysis of one trace.
     pub fn new(study: &Study) -> Self {
         let mut findings = Vec::new();
-        let time = Time::new(study, &mut findings);
+        let is_timed = study.timeline.is_timed();
+        let time = if is_timed { Time::new(study, &mut findings) } else { Time::default() };
         let tables = Tables::new(study, &mut findings);
-        let tokens = Tokens::new(study, &mut findings);
+        let tokens = if is_timed { Tokens::new(study, &mut findings) } else { None };
         let memory = Memory::new(study, &mut findings);
         let ascend = Ascend::new(study, &mut findings);
         findings.sort_by_key(Finding::order);

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 use crate::Nanos;
 use crate::document::{Block, Cell, Section};
@@ -13,7 +14,11 @@ use crate::timeline::WorkKind;
 
 /// A trace's totals, over all steps and devices.
 #[derive(Clone, Debug, Serialize)]
+#[serde(remote = "Self")]
 pub struct Summary {
+    /// Whether the input says when its work ran. If not, `busy` and `span` are not shown.
+    #[serde(skip)]
+    pub is_timed: bool,
     /// How many kernels ran.
     pub kernel_count: usize,
     /// The sum of their durations.
@@ -42,12 +47,27 @@ pub struct Summary {
     pub device_names: Vec<String>,
 }
 
+impl Serialize for Summary {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.is_timed {
+            return Self::serialize(self, serializer);
+        }
+        let mut figures = serializer.serialize_map(None)?;
+        if self.kernel_count > 0 {
+            figures.serialize_entry("kernel_count", &self.kernel_count)?;
+            figures.serialize_entry("kernel_time_us", &self.kernel_time)?;
+        }
+        figures.end()
+    }
+}
+
 impl Summary {
     /// Adds up a trace.
     pub fn new(study: &Study) -> Self {
         let work = &study.timeline.work;
         let kernels = || work.iter().filter(|work| work.kind == WorkKind::Kernel);
-        let spans = || work.iter().map(|work| work.span);
+        let is_timed = study.timeline.is_timed();
+        let spans = || work.iter().map(|work| work.span).filter(|_| is_timed);
         let busy = spans().collect::<Intervals>().length();
         let span = spans().reduce(Span::hull).unwrap_or_default().length();
         let streams: FxHashSet<_> = work.iter().map(|work| (work.device, work.stream)).collect();
@@ -58,6 +78,7 @@ impl Summary {
             .collect();
         let kernel_count = kernels().count();
         Self {
+            is_timed,
             kernel_count,
             kernel_time: kernels().map(|work| work.span.length()).sum(),
             busy,
@@ -71,19 +92,33 @@ impl Summary {
         }
     }
 
+    /// The cells of the kernel count, the kernel time, the busy time and the span.
+    pub fn cells(&self) -> [Cell; 4] {
+        let kernels = (self.is_timed || self.kernel_count > 0).then_some(self);
+        let timed = self.is_timed.then_some(self);
+        [
+            Cell::maybe(kernels, |own| Cell::count(own.kernel_count)),
+            Cell::maybe(kernels, |own| Cell::Time(own.kernel_time)),
+            Cell::maybe(timed, |own| Cell::Time(own.busy)),
+            Cell::maybe(timed, |own| Cell::Time(own.span)),
+        ]
+    }
+
     /// Its part of the document.
     pub fn section(&self) -> Section {
         let models = Some(self.device_names.join(", ")).filter(|names| !names.is_empty());
+        let [kernels, kernel_time, busy, span] = self.cells();
+        let count = |count| Cell::maybe(self.is_timed.then_some(count), Cell::count);
         let figures = [
             ("Device", Cell::maybe(models, Cell::Text)),
-            ("Devices", Cell::count(self.device_count)),
-            ("Streams", Cell::count(self.stream_count)),
+            ("Devices", count(self.device_count)),
+            ("Streams", count(self.stream_count)),
             ("Steps", Cell::maybe(self.step_count, Cell::count)),
-            ("Kernels", Cell::count(self.kernel_count)),
-            ("Copies and memsets", Cell::count(self.copy_count)),
-            ("Kernel time", Cell::Time(self.kernel_time)),
-            ("Span", Cell::Time(self.span)),
-            ("Busy", Cell::Time(self.busy)),
+            ("Kernels", kernels),
+            ("Copies and memsets", count(self.copy_count)),
+            ("Kernel time", kernel_time),
+            ("Span", span),
+            ("Busy", busy),
             ("Busy share", Cell::maybe(self.busy_share, Cell::Share)),
         ];
         let known = figures.into_iter().filter(|(_, cell)| *cell != Cell::Missing);

@@ -73,13 +73,14 @@ impl Report {
                     Format::Ascend => "Ascend",
                     Format::Tokens => "token trace",
                 };
+                let [kernels, _, busy, span] = summary.cells();
                 [
                     Cell::code(file),
                     Cell::text(format),
                     Cell::maybe(source.rank, Cell::count),
-                    Cell::count(summary.kernel_count),
-                    Cell::Time(summary.busy),
-                    Cell::Time(summary.span),
+                    kernels,
+                    busy,
+                    span,
                     Cell::count(source.repaired_events),
                     Cell::count(source.skipped_events),
                 ]

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use super::Progress;
-use crate::Error;
 use crate::read::{self, Input};
+use crate::{Error, Problem};
 
 /// More threads than this gain little, and each holds a timeline.
 const MOST_JOBS: usize = 8;
@@ -54,7 +54,13 @@ impl Unit {
         };
         let input = read::read(&self.path, &tell);
         tell(u64::MAX);
-        input
+        match input? {
+            Input::Timeline(totals) if totals.work.is_empty() && !self.is_named => {
+                let cause = "it has Ascend's totals and no kernels; name it to see those".into();
+                Err(Problem::NotATrace(cause).of(self.name()))
+            }
+            input => Ok(input),
+        }
     }
 }
 

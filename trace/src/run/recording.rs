@@ -30,7 +30,8 @@ impl Identity {
         let source = &study.timeline.source;
         Self {
             name: source.name.clone(),
-            rank: source.rank,
+            // A rank with no start times cannot be set beside the others.
+            rank: source.rank.filter(|_| study.timeline.is_timed()),
             world_size: source.world_size,
             format: source.format,
             origin_nanos: source.unix_origin.unwrap_or(source.origin).0,

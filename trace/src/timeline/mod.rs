@@ -241,6 +241,11 @@ pub struct MemorySample {
 }
 
 impl Timeline {
+    /// Whether the input says when its work ran. If not, only durations may be reported.
+    pub fn is_timed(&self) -> bool {
+        self.ascend.as_ref().is_none_or(|extras| !extras.untimed)
+    }
+
     /// A host event.
     pub fn event(&self, id: HostId) -> &HostEvent {
         &self.host[id.0 as usize]

@@ -125,7 +125,12 @@ fn from_kernels<'a>(npu: &'a Npu) -> BTreeMap<Key<'a>, OperationRow> {
         let exposed = calls.chunk_by(|a, b| a.0.device == b.0.device).map(|own| {
             let computing = &npu.busy.get(&own[0].0.device)?.computing;
             let set: Intervals = own.iter().map(|(work, _)| work.span).collect();
-            Some(set.spans().iter().map(|span| span.length() - computing.of(*span)).sum::<Nanos>())
+            Some(
+                set.spans()
+                    .iter()
+                    .map(|span| span.length() - computing.within(*span))
+                    .sum::<Nanos>(),
+            )
         });
         let row = OperationRow {
             count: calls.len(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::intervals::{Intervals, Span};
+use crate::intervals::{Coverage, Intervals, Span};
 use crate::read::ascend::{Core, Extras, Facts};
 use crate::study::Study;
 use crate::timeline::{Work, WorkKind};
@@ -11,43 +11,17 @@ use crate::{Evidence, Nanos};
 /// When one device was busy, and with what.
 pub(super) struct Busy {
     /// On any computing unit.
-    pub computing: Cover,
-    pub communication: Cover,
+    pub computing: Coverage,
+    pub communication: Coverage,
     /// With any kernel but the AI CPU's.
-    pub off_ai_cpu: Cover,
+    pub off_ai_cpu: Coverage,
     /// With any kernel or copy.
-    pub any: Cover,
+    pub any: Coverage,
 }
 
-/// A set of time that can say at once how much of a span it covers.
-pub(super) struct Cover {
-    pub set: Intervals,
-    /// For each of its spans, the length of those before it.
-    before: Vec<Nanos>,
-}
-
-impl FromIterator<Span> for Cover {
-    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
-        let set: Intervals = spans.into_iter().collect();
-        let sums = set
-            .spans()
-            .iter()
-            .scan(Nanos::ZERO, |sum, span| Some(std::mem::replace(sum, *sum + span.length())));
-        Self { before: sums.collect(), set }
-    }
-}
-
-impl Cover {
-    pub fn of(&self, span: Span) -> Nanos {
-        let until = |time| {
-            let spans = self.set.spans();
-            let last = spans.partition_point(|own| own.start < time).checked_sub(1);
-            last.map_or(Nanos::ZERO, |at| {
-                self.before[at] + (spans[at].end.min(time) - spans[at].start)
-            })
-        };
-        until(span.end) - until(span.start)
-    }
+/// The time that some spans cover, each moment once.
+fn cover(spans: impl Iterator<Item = Span>) -> Coverage {
+    spans.collect::<Intervals>().spans().iter().copied().collect()
 }
 
 /// A kernel, with what the profile adds to it.
@@ -72,7 +46,7 @@ pub(super) struct Npu<'a> {
     pub kernels: Vec<Kernel<'a>>,
     /// By device. Empty where the input does not say when anything ran.
     pub busy: BTreeMap<u32, Busy>,
-    /// The least that a finding costs: 1% of the span.
+    /// The least that a finding costs: 1% of the span on each device.
     pub material: Nanos,
 }
 
@@ -85,16 +59,17 @@ impl<'a> Npu<'a> {
         for kernel in all.clone().filter(|_| !extras.untimed) {
             devices.entry(kernel.work.device).or_default().push(kernel);
         }
+        let lanes = i64::try_from(devices.len().max(1)).unwrap_or(1);
         let busy = devices.into_iter().map(|(device, own)| {
             let union = |keeps: fn(&&Kernel) -> bool| {
                 let kernels = own.iter().filter(|kernel| kernel.work.kind == WorkKind::Kernel);
-                kernels.filter(keeps).map(|kernel| kernel.work.span).collect()
+                cover(kernels.filter(keeps).map(|kernel| kernel.work.span))
             };
             let busy = Busy {
                 computing: union(|kernel| !kernel.is_collective()),
                 communication: union(|kernel| kernel.is_collective()),
                 off_ai_cpu: union(|kernel| kernel.facts.core != Some(Core::AiCpu)),
-                any: own.iter().map(|kernel| kernel.work.span).collect(),
+                any: cover(own.iter().map(|kernel| kernel.work.span)),
             };
             (device, busy)
         });
@@ -104,7 +79,7 @@ impl<'a> Npu<'a> {
             extras,
             kernels: all.filter(|kernel| kernel.work.kind == WorkKind::Kernel).collect(),
             busy: busy.collect(),
-            material: span.length().per(100).max(Nanos(1)),
+            material: Nanos(span.length().per(100).0.saturating_mul(lanes).max(1)),
         }
     }
 

@@ -172,17 +172,16 @@ pub(super) fn ai_cpu(npu: &Npu, findings: &mut Vec<Finding>) -> Option<AiCpu> {
     }
     let exposed = spans.into_iter().map(|(device, spans)| {
         let set: Intervals = spans.into_iter().collect();
-        Some(set.without(&npu.busy.get(&device)?.off_ai_cpu.set).length())
+        let others = &npu.busy.get(&device)?.off_ai_cpu;
+        Some(set.spans().iter().map(|span| span.length() - others.within(*span)).sum::<Nanos>())
     });
     let exposed: Option<Nanos> = exposed.sum();
     own.sort_by_cached_key(|kernel| {
         let hidden =
-            npu.busy.get(&kernel.work.device).map(|busy| busy.off_ai_cpu.of(kernel.work.span));
+            npu.busy.get(&kernel.work.device).map(|busy| busy.off_ai_cpu.within(kernel.work.span));
         Reverse(kernel.work.span.length() - hidden.unwrap_or_default())
     });
-    if let Some(cost) =
-        exposed.map(|all| all.per(npu.busy.len())).filter(|cost| *cost >= npu.material)
-    {
+    if let Some(cost) = exposed.filter(|cost| *cost >= npu.material) {
         findings.push(Finding {
             kind: "ai_cpu",
             title: format!(
@@ -206,9 +205,8 @@ pub(super) fn ai_cpu(npu: &Npu, findings: &mut Vec<Finding>) -> Option<AiCpu> {
 /// `TransData` only changes a tensor between PyTorch's layout and one that the cube needs.
 pub(super) fn conversions(npu: &Npu) -> Option<Finding> {
     let mut own: Vec<_> = computing(npu).filter(|k| npu.operator(k) == "TransData").collect();
-    let time: Nanos = own.iter().map(|kernel| kernel.work.span.length()).sum();
+    let cost: Nanos = own.iter().map(|kernel| kernel.work.span.length()).sum();
     own.sort_by_key(|kernel| Reverse(kernel.work.span.length()));
-    let cost = time.per(npu.busy.len().max(1));
     (cost >= npu.material).then(|| Finding {
         kind: "layout_conversion",
         title: format!(

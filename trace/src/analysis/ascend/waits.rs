@@ -81,9 +81,9 @@ fn row(npu: &Npu, operator: &str, kernels: &[&Kernel]) -> Option<WaitRow> {
         wait: waited,
         wait_share,
         behind_communication: (waits.clone())
-            .map(|own| own.map(|(busy, span)| busy.communication.of(span)))
+            .map(|own| own.map(|(busy, span)| busy.communication.within(span)))
             .sum(),
-        idle: waits.map(|own| own.map(|(busy, span)| span.length() - busy.any.of(span))).sum(),
+        idle: waits.map(|own| own.map(|(busy, span)| span.length() - busy.any.within(span))).sum(),
         location: npu.line(kernels[0]),
     })
 }
@@ -144,13 +144,19 @@ pub(super) fn dispatch(npu: &Npu, findings: &mut Vec<Finding>) -> Option<Nanos> 
         }
         *end = work.span.end.max(*end);
     }
-    let total: Nanos = gaps.iter().map(|(gap, ..)| *gap).sum();
-    let cost = total.per(ends.len());
+    let cost: Nanos = gaps.iter().map(|(gap, ..)| *gap).sum();
     gaps.sort_by_key(|(gap, ..)| Reverse(*gap));
     if let Some((_, call, longest)) = gaps.first().filter(|_| cost >= npu.material) {
         let evidence = gaps.iter().take(Finding::MOST_EVIDENCE).map(|(gap, _, kernel)| {
             let cited = npu.cite(kernel);
             Evidence { text: format!("{}, issued after {gap} of idle time", cited.text), ..cited }
+        });
+        // The time analysis sees only that the launch had begun, and counts these gaps there.
+        findings.retain_mut(|finding| {
+            finding.kind != "device_wait" || {
+                finding.cost = finding.cost.map(|all| all - cost);
+                finding.cost >= Some(npu.material)
+            }
         });
         findings.push(Finding {
             kind: "dispatch_queue",
@@ -168,5 +174,5 @@ pub(super) fn dispatch(npu: &Npu, findings: &mut Vec<Finding>) -> Option<Nanos> 
             evidence: evidence.collect(),
         });
     }
-    Some(total)
+    Some(cost)
 }

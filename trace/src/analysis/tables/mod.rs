@@ -80,6 +80,9 @@ impl Tables {
             tables.overlap.extend(listed.iter().map(|runs| sharing.row(stage, runs)));
             tables.leave_out("kernels", stage, rest.iter().map(|runs| runs.time));
         }
+        if !study.timeline.is_timed() {
+            return Self { overlap: Vec::new(), ..tables };
+        }
         findings.extend(sharing.findings(material));
         let fusions = fusion::rows(study, &lanes, &parts, material, findings);
         for rows in fusions.chunk_by(|a, b| a.stage == b.stage) {

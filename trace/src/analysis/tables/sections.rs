@@ -99,6 +99,9 @@ impl Tables {
         if self.kernels.is_empty() {
             return Vec::new();
         }
+        if self.overlap.is_empty() {
+            return vec![self.kernel_section()];
+        }
         vec![self.kernel_section(), self.overlap_section(), self.fusion_section()]
     }
 

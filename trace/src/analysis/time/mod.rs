@@ -70,6 +70,11 @@ pub struct Time {
 }
 
 impl Time {
+    /// Whether it tells of no device, as for an input with no start times.
+    pub fn is_empty(&self) -> bool {
+        self.devices.is_empty()
+    }
+
     /// Works it out, and adds what it finds to `findings`.
     pub fn new(study: &Study, findings: &mut Vec<Finding>) -> Self {
         let tracks = Track::all(study);

@@ -71,6 +71,9 @@ fn fault(cause: &Cause) -> Cell {
 impl Time {
     /// Its part of the document.
     pub fn sections(&self) -> Vec<Section> {
+        if self.is_empty() {
+            return Vec::new();
+        }
         let sections = [
             self.breakdown_section(),
             self.idle_section(),

@@ -26,6 +26,9 @@ fn both_ranks_match_the_vendors_step_times_from_the_folder_the_table_or_the_view
         let vendor = |heading: &str| vendor[heading].parse::<f64>().unwrap();
         let whole = &report["traces"][rank];
         assert_eq!(whole["source"]["rank"], rank);
+        assert_near(&whole["breakdown"]["compute_us"], vendor("Computing"), 0.1);
+        let exposed = vendor("Communication(Not Overlapped)");
+        assert_near(&whole["breakdown"]["exposed_communication_us"], exposed, 0.1);
         // The vendor takes this one as the difference of two floats.
         assert_near(&whole["ascend"]["steps"][0]["preparing_us"], vendor("Preparing"), 0.25);
         let [table, view] =
