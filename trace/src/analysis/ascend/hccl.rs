@@ -182,6 +182,8 @@ fn stalls(npu: &Npu) -> Option<Finding> {
             duration: Some(transfer.elapsed),
             ..Evidence::default()
         });
+    // With kernels, the finding on exposed communication holds this time. Ranks' times do not add up.
+    let has_cost = npu.extras.untimed && stalled[0].0.rank.is_none();
     Some(Finding {
         kind: "hccl_stall",
         title: format!(
@@ -189,9 +191,8 @@ fn stalls(npu: &Npu) -> Option<Finding> {
             moving * 100.0,
             stalled[0].0.name,
         ),
-        // With kernels, the finding on exposed communication holds this time.
-        cost: npu.extras.untimed.then_some(elapsed - transit),
-        cost_is_upper_bound: npu.extras.untimed,
+        cost: has_cost.then_some(elapsed - transit),
+        cost_is_upper_bound: has_cost,
         fix:
             "Bandwidth is not the limit. Analyse all ranks' folders together to find the rank that \
               arrives last, and even out the work before the collective."

@@ -17,6 +17,8 @@ const TABLES: [&str; 2] = ["kernel_details", "op_summary"];
 const VIEWS: [&str; 2] = ["trace_view", "msprof"];
 /// vLLM logs its memory as it starts, so this much of a log is enough.
 const LOG_BYTES: u64 = 8 << 20;
+/// How many of a folder's other files are searched for a log and captures.
+const MOST_LOGS: usize = 100;
 /// How the names of files end that are never a log or a capture.
 const DATA: [&str; 7] = [".csv", ".json", ".json.gz", ".db", ".pickle", ".safetensors", ".bin"];
 
@@ -107,7 +109,7 @@ fn is_text(path: &Path) -> bool {
 
 fn serving(files: &[PathBuf], progress: &(dyn Fn(u64) + Sync)) -> Serving {
     let mut serving = Serving::default();
-    for path in files.iter().filter(|path| is_text(path)) {
+    for path in files.iter().filter(|path| is_text(path)).take(MOST_LOGS) {
         let mut text = Vec::new();
         // What cannot be read to its end still counts as far as it goes.
         let _ = open(path, progress).map(|bytes| bytes.take(LOG_BYTES).read_to_end(&mut text));

@@ -85,11 +85,12 @@ impl Rows {
     /// Adds the rows of a table.
     pub fn read(&mut self, sheet: &mut Sheet, timeline: &mut Timeline) -> Result<(), Problem> {
         let columns = Columns::of(sheet)?;
-        let mut clock = Clock::new(sheet.column(&["starttime", "taskstarttime"], TIME));
+        let starts = sheet.column(&["starttime", "taskstarttime"], TIME);
+        let mut clock = Clock::new(starts);
         let mut skipped = Skipped::default();
         let (mut startless, mut first_startless) = (Vec::new(), Skipped::default());
         while sheet.advance()? {
-            if sheet.is_torn(columns.duration) {
+            if starts.into_iter().chain([columns.duration]).any(|column| sheet.is_torn(column)) {
                 skipped.add(sheet);
                 continue;
             }

@@ -102,12 +102,13 @@ impl Layout {
     /// The mark that the file's measurements prove. Shapes such as `4,1025` only look like
     /// numbers, and a spreadsheet may keep start times as text, with the profiler's own point.
     fn mark(&self) -> Option<Mark> {
-        let measured = |heading: &str| {
-            ["us", "ratio", "rate", "kb", "mb"].iter().any(|end| heading.ends_with(end))
+        let counts = |heading: &str, mark| {
+            let is_start = heading.contains("starttime") || heading.contains("timestamp");
+            !heading.contains("shape") && (mark == Mark::Comma || !is_start)
         };
         let proven = |mark| {
             let mut columns = self.headings.iter().zip(&self.marks);
-            columns.any(|(heading, own)| measured(heading) && *own == Some(mark))
+            columns.any(|(heading, own)| counts(heading, mark) && *own == Some(mark))
         };
         [Mark::Comma, Mark::Point].into_iter().find(|mark| proven(*mark))
     }
@@ -251,7 +252,8 @@ impl<'a> Sheet<'a> {
     pub fn whole<T: TryFrom<i64>>(&self, column: Option<Column>) -> Option<T> {
         let text = self.text(column)?;
         let exact = |mark| Decimal::parse(&text, mark)?.times(1000).filter(|n| n % 1000 == 0);
-        (exact(Mark::Point).or_else(|| exact(Mark::Comma))? / 1000).try_into().ok()
+        let mut marks = column?.mark.into_iter().chain([Mark::Point, Mark::Comma]);
+        (marks.find_map(exact)? / 1000).try_into().ok()
     }
 }
 

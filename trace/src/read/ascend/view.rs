@@ -161,7 +161,11 @@ fn task(event: &Event, span: Span, names: &mut Names) -> Option<Task> {
         let is_untyped = ["Other", "N/A", "UNKNOWN"].contains(&kind.plain());
         let is_control =
             !name.contains(char::is_lowercase) || name.contains(' ') || name.starts_with("Notify_");
-        if task.facts.core.is_none() && (!is_untyped || is_control) {
+        let is_work = match task.facts.core {
+            None => is_untyped && !is_control,
+            Some(core) => core != Core::Other || !is_control,
+        };
+        if !is_work {
             return None;
         }
         task.operator = operator_in(&name).map(|operator| names.intern(operator));
