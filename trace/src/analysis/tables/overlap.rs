@@ -87,7 +87,7 @@ fn recommendation(verdict: Verdict, class: Class, risk: Option<Risk>) -> &'stati
         }
         (_, Class::Communication, _) => "Launch it earlier, and wait for it later",
         (_, _, Some(Risk::Low)) => "Launch it while other streams are busy",
-        (_, Class::Gemm | Class::Attention | Class::Convolution, _) => {
+        (_, Class::Gemm | Class::Attention | Class::Convolution | Class::Optimizer, _) => {
             "Main work: tune it, or hide other kernels under it"
         }
         (_, _, Some(Risk::High)) => "Fuse it with a neighbour",
@@ -193,7 +193,8 @@ impl<'a> Sharing<'a> {
                 locations.is_replayed(at) && timeline.work[at].launch == timeline.work[other].launch
             }
         };
-        if company.awaited || others.clone().any(is_tied) {
+        // An optimizer step waits for the gradients, whatever stream it has.
+        if company.awaited || classes.of(at) == Class::Optimizer || others.clone().any(is_tied) {
             Some(Risk::High)
         } else if company.has_other_streams && others.next().is_none() {
             Some(Risk::Low)
@@ -258,9 +259,10 @@ impl<'a> Sharing<'a> {
         let mut findings = Vec::new();
         for runs in aside.chunk_by(|a, b| classes.id(*a) == classes.id(*b)) {
             let alone: Nanos = runs.iter().map(|at| self.alone(*at)).sum();
-            let time = runs.iter().map(|at| timeline.work[*at].span.length()).sum();
+            let time: Nanos = runs.iter().map(|at| timeline.work[*at].span.length()).sum();
             let (cost, share) = (alone.min(cover), alone.share_of(time).unwrap_or(0.0));
-            if cost < material || share < HEADROOM_FROM {
+            // One that never runs beside other work may well be unable to.
+            if cost < material || share < HEADROOM_FROM || alone == time {
                 continue;
             }
             cover -= cost;

@@ -90,12 +90,13 @@ fn paths(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// The type that a functor works on: its own first argument, or else that of its lambda.
+/// The type that a functor works on: its own first argument, or else its lambda's last parameter.
 fn element_type(after_functor: &str) -> Option<&str> {
-    let list = after_functor.strip_prefix('<').or_else(|| {
-        let lambdas = after_functor.split("{lambda(").skip(1);
-        lambdas.into_iter().find(|parameters| !parameters.starts_with(')'))
-    })?;
-    let name = last(paths(list).next()?.0);
-    TYPES.split(' ').any(|known| known == name).then_some(name)
+    let (path, _) = if let Some(arguments) = after_functor.strip_prefix('<') {
+        paths(arguments).next()?
+    } else {
+        let mut lambdas = after_functor.split("{lambda(").skip(1);
+        paths(lambdas.find(|text| !text.starts_with(')'))?.split(')').next()?).last()?
+    };
+    TYPES.split(' ').find(|known| *known == last(path))
 }

@@ -86,6 +86,8 @@ const ALL_REDUCE: Kind = Kind::of(&[Communication])
     .without("*norm fusion");
 const TOP_K: Kind = Kind::of(&[Sampling]).with("topk").without("topp.");
 const TOP_P: Kind = Kind::of(&[Sampling]).with("topp.").without("topk");
+/// An all-reduce over symmetric memory copies its data in and out.
+const STAGING: Member = COPY.with("memcpy").times(0, 1);
 const ROUTING: Kind = Kind::of(&[Moe]).without("finalize moesum");
 const MOE_SUM: Kind = Kind::of(&[Moe]).with("finalize moesum");
 
@@ -104,7 +106,7 @@ pub(super) const FAMILIES: &[Family] = &[
         key: "add_rms_norm",
         label: "residual add + RMSNorm",
         sequences: &[&[ADD.once(), RMS_NORM.once()]],
-        fused: &[NORM.with("add.+rms add.+mean.+rsqrt")],
+        fused: &[NORM.with("add.+rms")],
         fix: "Pass the residual to the norm: fused_add_rms_norm in vLLM, fused_add_rmsnorm in FlashInfer and SGLang, npu_add_rms_norm on Ascend.",
         ..FAMILY
     },
@@ -136,7 +138,7 @@ pub(super) const FAMILIES: &[Family] = &[
     Family {
         key: "all_reduce_add_norm",
         label: "all-reduce + add + norm",
-        sequences: &[&[ALL_REDUCE.once(), ADD.times(0, 1), NORM.once()]],
+        sequences: &[&[ALL_REDUCE.once(), STAGING, ADD.times(0, 1), NORM.once()]],
         fused: &[Kind::of(&[Communication]).with("allreduce+*norm allreduce+fusion")],
         fix: "Turn on the engine's all-reduce fusion, which adds the residual and normalises inside the collective.",
         ..FAMILY
@@ -294,5 +296,6 @@ pub(super) const CHAIN: Family = Family {
     ..FAMILY
 };
 
-/// What a chain is made of.
-pub(super) const LINK: Kind = Kind::of(&[Elementwise, Activation, Memory]);
+/// What a chain is made of. The layout passes inside a convolution library are out of a user's reach.
+pub(super) const LINK: Kind = Kind::of(&[Elementwise, Activation, Memory])
+    .without("memcpy subtensorop batchedtranspose nchwto nhwcto scalepacked transdata");

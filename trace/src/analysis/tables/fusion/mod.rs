@@ -18,6 +18,9 @@ use crate::study::{Class, Kernel, Study};
 use crate::timeline::WorkKind;
 use crate::{Evidence, Finding, Nanos};
 
+/// The table has the rest.
+const MOST_FINDINGS: usize = 5;
+
 /// A family of sequences, or one chain, in one stage.
 #[derive(Clone, Debug, Serialize)]
 pub struct FusionRow {
@@ -201,15 +204,16 @@ pub(super) fn rows(
     };
     let all = search::search(study, lanes, parts);
     let mut rows: Vec<_> = all.iter().map(row).zip(&all).collect();
-    rows.sort_by_key(|(row, _)| (row.stage, Reverse(row.saving)));
+    rows.sort_by_key(|(row, _)| Reverse(row.saving));
 
     // A kernel may be in two families, but only one finding may count it.
     let mut claimed = vec![false; parts.len()];
+    let most = findings.len() + MOST_FINDINGS;
     for (row, found) in rows.iter().filter(|(_, found)| found.family.is_available) {
         let saved = found.occurrences.iter().flat_map(|sequence| savable(study, sequence));
         let open: Vec<_> = saved.filter(|at| !claimed[*at]).collect();
         let cost: Nanos = open.iter().map(|at| length(study, *at)).sum();
-        if cost >= material {
+        if cost >= material && findings.len() < most {
             for at in open {
                 claimed[at] = true;
             }

@@ -49,9 +49,12 @@ impl Pattern {
 
 pub(super) fn search<'a>(study: &Study, lanes: &'a Lanes, parts: &[Part]) -> Vec<Found<'a>> {
     let work = &study.timeline.work;
-    let is_kernel = |at: usize| work[at].kind == WorkKind::Kernel;
+    // A copy within the device can be part of a sequence. Any other ends it.
+    let on_device: Vec<_> =
+        study.classes.kernels().iter().map(|copy| copy.words.has("memcpy+dtod")).collect();
+    let may_join = |at: usize| work[at].kind == WorkKind::Kernel || on_device[study.classes.id(at)];
     let joined = |a: &usize, b: &usize| {
-        is_kernel(*a) && is_kernel(*b) && study.steps.of(*a) == study.steps.of(*b)
+        may_join(*a) && may_join(*b) && study.steps.of(*a) == study.steps.of(*b)
     };
     let stretches: Vec<_> = (lanes.streams().flat_map(|stream| stream.chunk_by(joined)))
         .filter(|stretch| stretch.len() > 1)
