@@ -54,7 +54,7 @@ impl Role {
             || frame.name.split('_').any(|word| word == "wrapper")
         {
             Self::Plumbing
-        } else if in_models {
+        } else if in_models || file.starts_with("pipeline_") {
             Self::Model
         } else if folders.split('/').any(|folder| listed(FRAMEWORKS, folder)) {
             Self::Framework
