@@ -201,10 +201,20 @@ fn gpu_time_has_python_frames_operators_and_the_agent_s_kernel_names() {
 #[test]
 fn a_stack_that_is_too_deep_to_store_is_cut_and_keeps_its_kernel() {
     let mut made = Made::default();
-    for depth in 0..5000 {
-        made.host("python_function", "net.py(1): recurse", depth, 20_000 - 2 * depth);
-    }
+    // One thread's stack is within the limit, but the backward pass joins two.
+    let recurse = |made: &mut Made, start: i64, length: i64| {
+        for depth in 0..2045 {
+            made.host("python_function", "net.py(1): recurse", start + depth, length - 2 * depth);
+        }
+    };
+    made.host("cpu_op", "autograd::engine::evaluate_function: MmBackward0", 5000, 9000);
+    recurse(&mut made, 5001, 8000);
     made.kernel("gemm", 7, 9000, 3).launched_at(8000);
+    for event in made.events.iter_mut().filter(|event| event["cat"] != "kernel") {
+        event["tid"] = 101.into();
+    }
+    recurse(&mut made, 0, 20_000);
+    made.host("python_function", "torch/autograd/__init__.py(1): backward", 4000, 11_000);
     let stacks = folded(&run(&made, None).traces[0].gpu_time);
     assert!(stacks[0].ends_with("recurse (net.py:1);[gap];gemm (gpu) 3000"));
     assert!(stacks[0].split(';').count() <= Stacks::MAX_DEPTH);
