@@ -13,6 +13,7 @@ fn main() {
             "--baseline" => request.baseline = args.next().map(Into::into),
             "--mapping" => request.mapping = args.next().map(Into::into),
             "--rows" => options.rows = args.next().unwrap().parse().unwrap(),
+            "--width" => options.width = args.next().unwrap().parse().unwrap(),
             "--all-traces" => options.all_traces = true,
             _ => request.paths.push(arg.into()),
         }

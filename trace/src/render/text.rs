@@ -56,20 +56,19 @@ pub fn shorten(name: &str, room: usize) -> String {
     }
     let end = |text: &str, room| text.len() - fitting(text.chars().rev(), room);
     let room = room.saturating_sub(1);
-    let tail = &name[end(name, room)..];
-    let path = name.split([' ', '<']).next().unwrap_or(name);
-    let name = match (path.rfind('/'), tail.find('/')) {
-        (Some(last), Some(slash)) if name.len() - tail.len() <= last => {
-            return format!("…{}", &tail[slash..]);
-        }
-        (Some(last), _) => &name[last + 1..],
-        (None, _) => name,
+    let cut = |name: &str, tail: usize| {
+        let (head, rest) = name.split_at(fitting(name.chars(), room - tail));
+        format!("{head}…{}", &rest[end(rest, tail)..])
     };
-    if name.width() <= room + 1 {
-        return name.to_owned();
+    let Some((folders, file)) = name.rsplit_once('/') else { return cut(name, room / 3) };
+    let (before, path) = name.split_at(folders.rfind([' ', '(']).map_or(0, |place| place + 1));
+    let tail = &path[end(path, room.saturating_sub(before.width()))..];
+    if let Some(slash) = tail.find('/') {
+        return format!("{before}…{}", &tail[slash..]);
     }
-    let (head, rest) = name.split_at(fitting(name.chars(), room - room / 3));
-    format!("{head}…{}", &rest[end(rest, room / 3)..])
+    // The file and its line tell more than the function does.
+    let bare = format!("{before}{file}");
+    if bare.width() <= room + 1 { bare } else { cut(&bare, room - room / 3) }
 }
 
 #[cfg(test)]
@@ -79,7 +78,10 @@ mod tests {
     #[test]
     fn a_path_loses_its_first_folders_and_a_kernel_its_middle() {
         assert_eq!(shorten("a/long/way/model.py(7): step", 24), "…/way/model.py(7): step");
-        assert_eq!(shorten("srt/model.py(7): forward_decode", 16), "model.py(7…ecode");
+        let line = "forward_decode (/app/models/qwen.py:340)";
+        assert_eq!(shorten(line, 38), "forward_decode (…/models/qwen.py:340)");
+        assert_eq!(shorten(line, 28), "forward_decode (qwen.py:340)");
+        assert_eq!(shorten(line, 20), "forwar…(qwen.py:340)");
         assert_eq!(shorten("sm90_xmma_gemm_bf16_128x64", 16), "sm90_xmma_…28x64");
         assert_eq!(shorten("矩阵乘法矩阵乘法", 10), "矩阵乘…法");
         assert_eq!(shorten("short", 5), "short");

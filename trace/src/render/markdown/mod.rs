@@ -26,7 +26,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rows: 10, all_traces: false, width: 160 }
+        Self { rows: 10, all_traces: false, width: 190 }
     }
 }
 

@@ -63,6 +63,29 @@ fn a_wide_table_fits_by_shortening_names_and_moving_sentences_to_notes() {
 }
 
 #[test]
+fn a_table_that_cannot_fit_goes_on_below_and_a_sequence_is_never_cut() {
+    let sequence = format!("{0} → {0}", "k".repeat(45));
+    let row = [Cell::code("gemm"), Cell::Count(1), Cell::code(sequence), Cell::Share(0.5)];
+    let table = of_table(Table::new("Kernels", ["Kernel", "Launches", "Then", "Share"], [row]));
+    let expected = format!(
+        "\
+| Kernel | Launches |
+| ------ | -------: |
+| `gemm` |        1 |
+
+| Kernel | Then | Share |
+| ------ | ---- | ----: |
+| `gemm` | (1)  | 50.0% |
+
+- (1) `{0}` → `{0}`
+",
+        "k".repeat(45)
+    );
+    let shown = markdown(&table, &Options { width: 30, ..Options::default() });
+    assert!(shown.ends_with(&expected), "{shown}");
+}
+
+#[test]
 fn a_name_can_neither_leave_its_cell_nor_command_the_terminal() {
     for (name, expected) in [
         ("a|b", r"| `a\|b` "),
