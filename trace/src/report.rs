@@ -12,6 +12,7 @@ use warpwatch_profile::Profile;
 use self::merge::Ranking;
 use crate::analysis::Summary;
 use crate::analysis::ascend::Ascend;
+use crate::analysis::baseline::{self, Baseline};
 use crate::analysis::memory::{Memory, SnapshotReport};
 use crate::analysis::ranks::{self, Ranks};
 use crate::analysis::tables::Tables;
@@ -29,6 +30,9 @@ pub struct Report {
     pub name: String,
     /// All the findings, costliest first. One that several ranks have stands here once.
     pub findings: Vec<Finding>,
+    /// What changed since an earlier run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
     /// Traces in a folder that could not be read, and that the report so lacks.
     pub damaged: Vec<Damaged>,
     /// One entry for each rank, in rank order. A rank that was recorded twice has two.
@@ -66,6 +70,8 @@ impl From<Error> for Damaged {
 pub(crate) struct Rank {
     pub identity: Identity,
     pub digest: ranks::Digest,
+    /// Only if there is a baseline.
+    pub steps: Option<baseline::Digest>,
     pub report: TraceReport,
 }
 
@@ -162,6 +168,7 @@ impl Report {
         Self {
             name,
             findings,
+            baseline: None,
             damaged,
             traces: ranks.into_iter().map(|rank| rank.report).collect(),
             ranks: compared,
@@ -176,8 +183,12 @@ impl Report {
     pub fn rename(&mut self, path: &Path, name: &str) {
         let sources = self.traces.iter_mut().map(|trace| &mut trace.source.name);
         let sources = sources.chain(self.snapshots.iter_mut().map(|snapshot| &mut snapshot.name));
-        for own in sources.chain([&mut self.name]).filter(|own| Path::new(own) == path) {
-            name.clone_into(own);
+        let old = path.display().to_string();
+        for own in sources.chain([&mut self.name]) {
+            // The ranks of a merged trace have more after the path.
+            if let Some(rest) = own.strip_prefix(&old) {
+                *own = format!("{name}{rest}");
+            }
         }
     }
 }

@@ -13,11 +13,13 @@ use self::batch::{Unit, in_parallel};
 use self::mapping::Mapping;
 use self::recording::Identity;
 use self::strays::Siblings;
+use crate::analysis::baseline::{self, Baseline, Side};
 use crate::analysis::memory::SnapshotReport;
 use crate::analysis::ranks;
 use crate::read::Input;
 use crate::report::{Damaged, Rank};
 use crate::study::Study;
+use crate::timeline::Source;
 use crate::{Error, Problem, Report, Timeline, TraceReport};
 
 /// How many of a folder's files an error names.
@@ -50,7 +52,9 @@ pub fn analyze(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Resul
     let mut notes = Vec::new();
     let units = Unit::under(&request.paths, &mut notes)?;
     let mapping_units = Unit::under(request.mapping.as_slice(), &mut Vec::new())?;
-    let all = units.iter().chain(&mapping_units);
+    let mut baseline_notes = Vec::new();
+    let baseline_units = Unit::under(request.baseline.as_slice(), &mut baseline_notes)?;
+    let all = units.iter().chain(&mapping_units).chain(&baseline_units);
     progress(Progress::Found(all.map(|unit| unit.bytes).sum()));
 
     let mapping = match &request.mapping {
@@ -63,6 +67,7 @@ pub fn analyze(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Resul
         Rank {
             identity: Identity::new(&study),
             digest: ranks::Digest::new(&study),
+            steps: request.baseline.as_ref().map(|_| baseline::Digest::new(&study)),
             report: TraceReport::new(&study),
         }
     };
@@ -71,10 +76,43 @@ pub fn analyze(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Resul
         input => (input.into_timelines().into_iter().map(rank).collect(), None),
     })?;
     notes.extend(run.notes);
-    let (ranks, snapshots): (Vec<_>, Vec<_>) = run.found.into_iter().unzip();
-    let ranks = ranks.into_iter().flatten().collect();
+    let (ranks, snapshots): (Vec<Vec<_>>, Vec<_>) = run.found.into_iter().unzip();
+    let ranks: Vec<_> = ranks.into_iter().flatten().collect();
     let snapshots = snapshots.into_iter().flatten().collect();
-    Ok(Report::new(name, ranks, snapshots, run.damaged, notes))
+    let baseline = request.baseline.as_ref().map(|path| {
+        let traces = ranks.iter().filter_map(|rank| Some((&rank.identity, rank.steps.as_ref()?)));
+        let after = Side { name: &name, traces: traces.collect() };
+        compare(&after, &path.display().to_string(), &baseline_units, baseline_notes, progress)
+    });
+    let baseline = baseline.transpose()?;
+    let mut report = Report::new(name, ranks, snapshots, run.damaged, notes);
+    report.baseline = baseline;
+    Ok(report)
+}
+
+/// Reads the baseline of this name, and compares a run with it.
+fn compare(
+    after: &Side,
+    name: &str,
+    units: &[Unit],
+    mut notes: Vec<String>,
+    progress: &(dyn Fn(Progress) + Sync),
+) -> Result<Baseline, Error> {
+    let digest = |timeline: Timeline| {
+        let study = Study::new(&timeline, None);
+        let Source { name, skipped_events: lost, .. } = &timeline.source;
+        let loss = (*lost > 0).then(|| format!("{lost} events of {name} could not be read."));
+        (Identity::new(&study), baseline::Digest::new(&study), loss)
+    };
+    let run = Harvest::read(name, units, progress, |input| {
+        input.into_timelines().into_iter().map(digest).collect::<Vec<_>>()
+    })?;
+    let lacks =
+        |trace: &Damaged| format!("Warning: the baseline lacks {}: {}", trace.name, trace.error);
+    notes.extend(run.damaged.iter().map(lacks).chain(run.notes));
+    notes.extend(run.found.iter().flatten().filter_map(|(.., loss)| loss.clone()));
+    let traces = run.found.iter().flatten().map(|(identity, digest, _)| (identity, digest));
+    Baseline::new(&Side { name, traces: traces.collect() }, after, notes)
 }
 
 fn list(paths: &[PathBuf]) -> String {

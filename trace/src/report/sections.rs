@@ -4,6 +4,7 @@ use warpwatch_profile::flame::Flame;
 
 use super::{Report, TraceReport};
 use crate::analysis::ascend::Ascend;
+use crate::analysis::baseline::Baseline;
 use crate::analysis::memory::Memory;
 use crate::analysis::ranks::Ranks;
 use crate::analysis::tokens::Tokens;
@@ -19,9 +20,10 @@ impl Report {
     /// The report as people read it.
     pub fn document(&self) -> Document {
         let mut sections = vec![self.findings_section()];
+        sections.extend(self.baseline.iter().map(Baseline::section));
         sections.push(self.input_section());
         sections.extend(self.for_each_trace(|trace| {
-            [vec![trace.summary_section()], trace.tables.sections(), trace.time.sections()].concat()
+            [vec![trace.summary.section()], trace.tables.sections(), trace.time.sections()].concat()
         }));
         sections.extend(self.ranks.iter().map(Ranks::section));
         let nodes = (FLAME_NODES / self.traces.len().max(1))
@@ -114,18 +116,6 @@ impl Report {
 }
 
 impl TraceReport {
-    fn summary_section(&self) -> Section {
-        let summary = &self.summary;
-        let figures = [
-            ("Kernels", Cell::count(summary.kernel_count)),
-            ("Kernel time", Cell::Time(summary.kernel_time)),
-            ("Busy", Cell::Time(summary.busy)),
-            ("Span", Cell::Time(summary.span)),
-        ];
-        let figures = figures.map(|(label, cell)| (label.to_owned(), cell));
-        Section::new("Summary", vec![Block::Figures(figures.into())])
-    }
-
     fn flame_section(&self, nodes: usize) -> Option<Section> {
         let flame = Flame::new(&self.gpu_time, nodes);
         (flame.total > 0).then(|| Section::new("Flame graph", vec![Block::Flame(Box::new(flame))]))

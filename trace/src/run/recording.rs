@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::naming;
-use crate::Timeline;
+
 use crate::study::{Stage, Study};
 use crate::timeline::Format;
 
@@ -36,7 +36,7 @@ impl Identity {
             format: source.format,
             origin_nanos: source.unix_origin.unwrap_or(source.origin).0,
             first_step: study.steps.list.first().map(|step| step.name.clone()),
-            kernels: kernel_hashes(study.timeline),
+            kernels: kernel_hashes(study),
         }
     }
 
@@ -58,10 +58,9 @@ impl Identity {
     }
 }
 
-fn kernel_hashes(timeline: &Timeline) -> Vec<u64> {
-    let names: rustc_hash::FxHashSet<_> = timeline.work.iter().map(|work| work.name).collect();
-    let mut hashes: Vec<_> =
-        names.into_iter().map(|name| xxh3_64(timeline.names[name].as_bytes())).collect();
+fn kernel_hashes(study: &Study) -> Vec<u64> {
+    let kernels = study.classes.kernels().iter();
+    let mut hashes: Vec<_> = kernels.map(|kernel| xxh3_64(kernel.name.as_bytes())).collect();
     hashes.sort_unstable();
     hashes
 }

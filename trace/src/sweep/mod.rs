@@ -2,6 +2,7 @@
 
 mod brief;
 mod cache;
+mod figures;
 mod rows;
 mod sections;
 
@@ -15,7 +16,8 @@ use serde::Serialize;
 
 use self::brief::Brief;
 use self::cache::Cache;
-pub use self::rows::{Figures, Lead, Run, StepTime};
+pub use self::figures::{Figures, Lead, StepTime};
+pub use self::rows::Run;
 use crate::read::{Input, natural_order};
 use crate::run::batch::{Unit, in_parallel};
 use crate::run::{naming, nothing_in, strays};

@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::Outcome;
-use super::brief::Brief;
-use crate::analysis::ranks::Ranks;
+use super::{Figures, Outcome};
 use crate::run::batch::Unit;
 use crate::run::naming;
 use crate::run::recording::recordings;
 use crate::run::strays::Siblings;
-use crate::{Error, Finding, Nanos, Problem};
+use crate::{Error, Problem};
 
 /// One run of a sweep.
 #[derive(Clone, Debug, Serialize)]
@@ -31,86 +29,6 @@ pub struct Run {
     pub figures: Option<Figures>,
 }
 
-/// A run's figures. Each is the mean over its ranks, so that runs of different sizes compare.
-#[derive(Clone, Debug, Serialize)]
-pub struct Figures {
-    /// The model of its accelerator.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub device: Option<String>,
-    /// How many ranks were read.
-    pub rank_count: usize,
-    /// How many kernels ran.
-    pub kernel_count: usize,
-    /// The sum of their durations.
-    #[serde(rename = "kernel_time_us")]
-    pub kernel_time: Nanos,
-    /// The time in which any kernel, copy or memset ran.
-    #[serde(rename = "busy_us")]
-    pub busy: Nanos,
-    /// From the first of those to the last.
-    #[serde(rename = "span_us")]
-    pub span: Nanos,
-    /// The ranks that the others wait for.
-    pub stragglers: Vec<u32>,
-    /// Its costliest finding.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub first_finding: Option<Lead>,
-    /// The events that could not be read, in all its traces.
-    pub skipped_events: u64,
-}
-
-/// The steps of one stage.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StepTime {}
-
-/// A finding in short.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lead {
-    /// As [`Finding::kind`].
-    pub kind: String,
-    /// As [`Finding::title`].
-    pub title: String,
-    /// As [`Finding::cost`].
-    #[serde(rename = "cost_us", skip_serializing_if = "Option::is_none")]
-    pub cost: Option<Nanos>,
-    /// As [`Finding::cost_is_upper_bound`].
-    pub cost_is_upper_bound: bool,
-}
-
-impl From<&Finding> for Lead {
-    fn from(finding: &Finding) -> Self {
-        Self {
-            kind: finding.kind.into(),
-            title: finding.title.clone(),
-            cost: finding.cost,
-            cost_is_upper_bound: finding.cost_is_upper_bound,
-        }
-    }
-}
-
-impl Figures {
-    fn new(ranks: &[&Brief]) -> Self {
-        let mean = |time: fn(&Brief) -> Nanos| {
-            ranks.iter().map(|rank| time(rank)).sum::<Nanos>().per(ranks.len())
-        };
-        let mut across = Vec::new();
-        let digests: Vec<_> = ranks.iter().map(|rank| &rank.digest).collect();
-        let stragglers = Ranks::new(&digests, &mut across).map(|ranks| ranks.stragglers);
-        let own = ranks.iter().filter_map(|rank| rank.lead.clone());
-        Self {
-            device: ranks[0].device.clone(),
-            rank_count: ranks.len(),
-            kernel_count: ranks.iter().map(|rank| rank.kernel_count).sum::<usize>() / ranks.len(),
-            kernel_time: mean(|rank| rank.kernel_time),
-            busy: mean(|rank| rank.busy),
-            span: mean(|rank| rank.span),
-            stragglers: stragglers.iter().flatten().map(|straggler| straggler.rank).collect(),
-            first_finding: across.iter().map(Lead::from).chain(own).rev().max_by_key(|l| l.cost),
-            skipped_events: ranks.iter().map(|rank| rank.skipped_events).sum(),
-        }
-    }
-}
-
 /// The runs among one folder's files, and the files that are no runs.
 pub(super) fn of_folder(root: &Path, mut done: Vec<(&Unit, Outcome)>) -> (Vec<Run>, Vec<Error>) {
     done.sort_by_key(|(unit, _)| &unit.path);
@@ -118,7 +36,7 @@ pub(super) fn of_folder(root: &Path, mut done: Vec<(&Unit, Outcome)>) -> (Vec<Ru
     for (unit, outcome) in done {
         match outcome {
             Outcome::Traces { briefs, is_reused } => {
-                good.extend(briefs.into_iter().map(|brief| (brief, is_reused)))
+                good.extend(briefs.into_iter().map(|brief| (brief, is_reused)));
             }
             Outcome::Failed(error) => bad.push((unit, error)),
             Outcome::Snapshot => {

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::intervals::{Intervals, Span};
-use crate::study::{Class, Study, short_name};
+use crate::study::{Class, Study, function_name};
 use crate::timeline::{Name, Work, WorkKind};
 use crate::{Nanos, Timeline};
 
@@ -84,6 +85,8 @@ pub(super) struct Sequence {
 /// A kernel's time on one rank.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct KernelTime {
+    /// Of its whole name.
+    pub hash: u64,
     pub name: String,
     pub time: Nanos,
 }
@@ -114,10 +117,12 @@ impl Digest {
         for (at, work) in timeline.work.iter().enumerate() {
             if work.kind == WorkKind::Kernel {
                 let talks = study.classes.of(at) == Class::Communication;
-                if talks { &mut talk } else { &mut compute }.push(work);
+                if talks { &mut talk } else { &mut compute }.push(at);
             }
         }
-        let union = |work: &[&Work]| work.iter().map(|w| w.span).collect::<Intervals>().length();
+        let union = |work: &[usize]| {
+            work.iter().map(|&at| timeline.work[at].span).collect::<Intervals>().length()
+        };
         let spans = || timeline.work.iter().map(|work| work.span);
         let mut digest = Self {
             rank: timeline.source.rank,
@@ -128,31 +133,34 @@ impl Digest {
             compute: union(&compute),
             communication: union(&talk),
             kernel_count: talk.len() + compute.len(),
-            kernels: longest_kernels(timeline, &compute),
+            kernels: longest_kernels(study, &compute),
             operations: Vec::new(),
             sequences: Vec::new(),
             pair_count: 0,
         };
-        digest.take_collectives(timeline, &talk);
+        digest.take_collectives(study, &talk);
         digest
     }
 
-    fn take_collectives(&mut self, timeline: &Timeline, talk: &[&Work]) {
+    fn take_collectives(&mut self, study: &Study, talk: &[usize]) {
+        let timeline = study.timeline;
+        let talk = || talk.iter().map(|&at| (at, &timeline.work[at]));
         // A process that drives several devices runs each collective on all of them.
-        let device = talk.iter().map(|work| work.device).min();
+        let device = talk().map(|(_, work)| work.device).min();
         let (mut operations, mut known) = (IndexSet::new(), FxHashMap::default());
         let mut sequences = BTreeMap::new();
-        for work in talk.iter().filter(|work| Some(work.device) == device) {
+        for (at, work) in talk().filter(|(_, work)| Some(work.device) == device) {
             let said = timeline.detail(work).and_then(|detail| detail.collective.as_deref());
             let named = said.and_then(|said| said.operation).or_else(|| range_of(timeline, work));
-            let (operation, shape) = *known.entry((named, work.name)).or_insert_with(|| {
-                let kernel = &timeline.names[work.name];
-                let operation = (named.and_then(|name| operation_in(&timeline.names[name])))
-                    .or_else(|| operation_in(kernel))
-                    .map_or_else(|| short_name(kernel), str::to_owned);
-                let shape = Shape::of(&operation);
-                (operations.insert_full(operation).0, shape)
-            });
+            let (operation, shape) =
+                *known.entry((named, study.classes.id(at))).or_insert_with(|| {
+                    let kernel = study.classes.kernel(at);
+                    let operation = (named.and_then(|name| operation_in(&timeline.names[name])))
+                        .or_else(|| operation_in(&kernel.short_name))
+                        .map_or_else(|| function_name(&kernel.name), str::to_owned);
+                    let shape = Shape::of(&operation);
+                    (operations.insert_full(operation).0, shape)
+                });
             if shape == Shape::Pair {
                 self.pair_count += 1;
                 continue;
@@ -186,18 +194,16 @@ fn range_of(timeline: &Timeline, work: &Work) -> Option<Name> {
     callers.find(|name| timeline.names[*name].starts_with("nccl:"))
 }
 
-fn longest_kernels(timeline: &Timeline, compute: &[&Work]) -> Vec<KernelTime> {
-    let mut times: FxHashMap<Name, Nanos> = FxHashMap::default();
-    for work in compute {
-        *times.entry(work.name).or_default() += work.span.length();
+fn longest_kernels(study: &Study, compute: &[usize]) -> Vec<KernelTime> {
+    let mut times = BTreeMap::<_, Nanos>::new();
+    for &at in compute {
+        *times.entry(study.classes.id(at)).or_default() += study.timeline.work[at].span.length();
     }
-    let mut shown: BTreeMap<String, Nanos> = BTreeMap::new();
-    for (name, time) in times {
-        *shown.entry(short_name(&timeline.names[name])).or_default() += time;
-    }
-    let mut kernels: Vec<_> =
-        shown.into_iter().map(|(name, time)| KernelTime { name, time }).collect();
-    kernels.sort_by_key(|kernel| Reverse(kernel.time));
-    kernels.truncate(MOST_KERNELS);
-    kernels
+    let mut times: Vec<_> = times.into_iter().collect();
+    times.sort_by_key(|(_, time)| Reverse(*time));
+    let named = |(id, time): (usize, _)| {
+        let kernel = &study.classes.kernels()[id];
+        KernelTime { hash: xxh3_64(kernel.name.as_bytes()), name: kernel.short_name.clone(), time }
+    };
+    times.into_iter().take(MOST_KERNELS).map(named).collect()
 }

@@ -48,7 +48,7 @@ pub(super) fn find(ranks: &[&Digest], least: Nanos) -> Vec<Excess> {
         }
         let mut kernels: Vec<_> = (digest.kernels.iter())
             .map(|own| {
-                let usual = median.kernels.iter().find(|other| other.name == own.name);
+                let usual = median.kernels.iter().find(|other| other.hash == own.hash);
                 (own, usual.map(|usual| scaled(usual.time)))
             })
             .filter(|(own, usual)| own.time > usual.unwrap_or_default())
