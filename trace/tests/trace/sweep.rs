@@ -81,7 +81,10 @@ fn a_repeated_sweep_reuses_what_is_unchanged_and_gives_the_same_figures() {
 
     // The same size and time of modification, as a restore from an archive can leave.
     let old = changed.metadata().unwrap();
-    single(&changed, 201);
+    // A file system's clock moves in ticks of a few milliseconds.
+    while changed.metadata().unwrap().modified().unwrap() == old.modified().unwrap() {
+        single(&changed, 201);
+    }
     fs::File::open(&changed).unwrap().set_modified(old.modified().unwrap()).unwrap();
     assert_eq!(changed.metadata().unwrap().len(), old.len());
     let third = runs(tree.path(), Some(&cache));
