@@ -24,7 +24,9 @@ pub(super) fn recognises(head: &[u8]) -> bool {
     let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());
     matches!(
         (marks.next(), marks.next()),
-        (None, _) | (Some(b'{'), None | Some(b'"' | b'}')) | (Some(b'['), None | Some(b'{' | b']'))
+        (None, _)
+            | (Some(b'{'), None | Some(b'"' | b'}'))
+            | (Some(b'['), None | Some(b'{' | b'[' | b']'))
     )
 }
 
