@@ -20,14 +20,28 @@ pub(super) fn order(event: &HostEvent) -> impl Ord + use<> {
 
 /// Sets the parent of each event. They must be in [`order`].
 pub(super) fn nest(events: &mut [HostEvent]) {
-    let mut open: Vec<u32> = Vec::new();
+    let (mut open, mut crossed) = (Vec::<u32>::new(), Vec::new());
     for (id, at) in (0..).zip(0..events.len()) {
-        while open.pop_if(|outer| !encloses(&events[*outer as usize], &events[at])).is_some() {}
+        let event = events[at];
+        while let Some(outer) = open.pop_if(|outer| !encloses(&events[*outer as usize], &event)) {
+            if crosses(&events[outer as usize], &event) {
+                crossed.push(outer);
+            }
+        }
         events[at].parent = open.last().copied().map(HostId);
-        if open.len() < limits::STACK_DEPTH {
+        if open.len() + crossed.len() < limits::STACK_DEPTH {
             open.push(id);
         }
+        open.extend(crossed.drain(..).rev());
     }
+}
+
+/// Whether a range that outlives a frame was opened in it. The frame keeps its remaining callees.
+fn crosses(frame: &HostEvent, range: &HostEvent) -> bool {
+    frame.kind == HostKind::Python
+        && matches!(range.kind, HostKind::Annotation | HostKind::Operator)
+        && frame.thread == range.thread
+        && frame.span.contains(range.span.start)
 }
 
 fn encloses(outer: &HostEvent, inner: &HostEvent) -> bool {

@@ -7,6 +7,7 @@ use warpwatch_testbed::{Tool, require};
 use warpwatch_trace::intervals::Intervals;
 use warpwatch_trace::read::read;
 use warpwatch_trace::study::Study;
+use warpwatch_trace::timeline::HostKind::Python;
 use warpwatch_trace::timeline::WorkKind;
 use warpwatch_trace::{Nanos, Problem, Timeline, TraceReport};
 
@@ -71,7 +72,6 @@ fn every_real_trace_gives_the_expected_figures_or_says_that_it_has_no_gpu_events
 
 #[test]
 fn python_frames_get_the_callers_that_the_profiler_recorded() {
-    use warpwatch_trace::timeline::HostKind::Python;
     let path = require!(Tool::Corpus).join("kineto/b200_eager_rank0of8.json.gz");
     let timeline = &read(&path, &|_| ()).unwrap().into_timelines()[0];
     let file = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap());
