@@ -170,8 +170,7 @@ fn stalls(npu: &Npu) -> Option<Finding> {
     let mut stalled: Vec<_> = measured.filter_map(|one| Some((one, one.transit?))).collect();
     let elapsed: Nanos = stalled.iter().map(|(transfer, _)| transfer.elapsed).sum();
     let transit: Nanos = stalled.iter().map(|(_, transit)| *transit).sum();
-    let moving = transit.share_of(elapsed).filter(|share| *share < 0.5)?;
-    if elapsed - transit < npu.material {
+    if transit >= elapsed.per(2) || elapsed - transit < npu.material {
         return None;
     }
     stalled.sort_by_key(|(transfer, transit)| Reverse(transfer.elapsed - *transit));
@@ -187,8 +186,7 @@ fn stalls(npu: &Npu) -> Option<Finding> {
     Some(Finding {
         kind: "hccl_stall",
         title: format!(
-            "Collectives move data for only {:.1}% of their {elapsed}, and {} stalls longest",
-            moving * 100.0,
+            "Collectives move data for only {transit} of their {elapsed}, and {} stalls longest",
             stalled[0].0.name,
         ),
         cost: has_cost.then_some(elapsed - transit),

@@ -90,12 +90,12 @@ impl<'a> Npu<'a> {
         &timeline.names[said.unwrap_or(kernel.work.name)]
     }
 
-    /// The line of model code behind a kernel, as `file:line`.
+    /// The line of model code behind a kernel.
     pub fn line(&self, kernel: &Kernel) -> Option<String> {
-        self.study.locations.line(kernel.at).map(|frame| format!("{}:{}", frame.file, frame.line))
+        self.study.locations.line(kernel.at).map(ToString::to_string)
     }
 
-    /// ` at file:line`, for a title, or nothing.
+    /// The same after ` at `, for a title, or nothing.
     pub fn at_line(&self, kernel: &Kernel) -> String {
         self.line(kernel).map(|line| format!(" at {line}")).unwrap_or_default()
     }

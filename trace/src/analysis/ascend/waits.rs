@@ -16,6 +16,9 @@ const ONLY_WAITING: f64 = 0.95;
 /// And it is a hotspot if its waits are one in this many of all kernels' waits and durations.
 const HOT: usize = 100;
 
+/// The time analysis calls a wait of this length after a launch the device's, and not the host's.
+const LONG_WAIT: Nanos = Nanos::from_micros(100);
+
 /// A type of operator that spends nearly all its time waiting.
 #[derive(Clone, Debug, Serialize)]
 pub struct WaitRow {
@@ -88,7 +91,7 @@ fn row(npu: &Npu, operator: &str, kernels: &[&Kernel]) -> Option<WaitRow> {
     })
 }
 
-/// It has no cost of its own: the findings on communication and on idle time hold that.
+/// The findings on communication and on idle time hold its cost, but the latter need launches.
 fn finding(npu: &Npu, row: &WaitRow, kernels: &[&Kernel]) -> Finding {
     let half = Some(row.wait.per(2));
     let (cause, fix) = if row.behind_communication > half {
@@ -108,6 +111,8 @@ fn finding(npu: &Npu, row: &WaitRow, kernels: &[&Kernel]) -> Finding {
         let cited = npu.cite(kernel);
         Evidence { text: format!("{}, after a wait of {}", cited.text, wait(kernel)), ..cited }
     });
+    let unclaimed = npu.study.timeline.host.is_empty();
+    let cost = row.idle.filter(|idle| unclaimed && *idle >= npu.material);
     Finding {
         kind: "waiting_hotspot",
         title: format!(
@@ -117,30 +122,30 @@ fn finding(npu: &Npu, row: &WaitRow, kernels: &[&Kernel]) -> Finding {
             row.time,
             row.wait
         ),
-        cost: None,
-        cost_is_upper_bound: false,
+        cost,
+        cost_is_upper_bound: cost.is_some(),
         fix: format!("Do not tune this operator. {fix}"),
         evidence: evidence.collect(),
     }
 }
 
-/// The operators of `torch_npu` only queue their work, and a second thread takes it through CANN. A gap
-/// that began after the operator's call is that thread's, up to when it issues the task.
+/// The operators of `torch_npu` only queue their work, and a second thread takes it through CANN.
+/// Idle time after the operator's call is that thread's, up to when it issues the task.
 pub(super) fn dispatch(npu: &Npu, findings: &mut Vec<Finding>) -> Option<Nanos> {
     let timeline = npu.study.timeline;
     npu.kernels.iter().find_map(|kernel| kernel.facts.issued).filter(|_| !npu.extras.untimed)?;
-    let (mut ends, mut gaps) = (BTreeMap::new(), Vec::new());
+    let (mut ends, mut gaps, mut claimed) = (BTreeMap::new(), Vec::new(), Nanos::ZERO);
     for (at, (work, facts)) in timeline.work.iter().zip(&npu.extras.facts).enumerate() {
         let end = ends.entry(work.device).or_insert(work.span.start);
-        if let Some((launch, issued)) = work.launch.map(|id| timeline.event(id)).zip(facts.issued)
-            && launch.span.start <= *end
-        {
-            let gap = issued.min(work.span.start) - *end;
-            gaps.extend((gap > Nanos::ZERO).then_some((
-                gap,
-                launch.name,
-                Kernel { at, work, facts },
-            )));
+        if let Some((launch, issued)) = work.launch.map(|id| timeline.event(id)).zip(facts.issued) {
+            let was_queued = launch.span.start <= *end;
+            let from = if was_queued { *end } else { launch.span.end };
+            let gap = issued.min(work.span.start) - from;
+            let is_long = work.span.start - from >= LONG_WAIT;
+            if gap > Nanos::ZERO && (was_queued || is_long) {
+                gaps.push((gap, launch.name, Kernel { at, work, facts }));
+                claimed += if is_long { gap } else { Nanos::ZERO };
+            }
         }
         *end = work.span.end.max(*end);
     }
@@ -151,10 +156,10 @@ pub(super) fn dispatch(npu: &Npu, findings: &mut Vec<Finding>) -> Option<Nanos> 
             let cited = npu.cite(kernel);
             Evidence { text: format!("{}, issued after {gap} of idle time", cited.text), ..cited }
         });
-        // The time analysis sees only that the launch had begun, and counts these gaps there.
+        // The time analysis sees only that the launch had begun, and counts the long ones there.
         findings.retain_mut(|finding| {
             finding.kind != "device_wait" || {
-                finding.cost = finding.cost.map(|all| all - cost);
+                finding.cost = finding.cost.map(|all| all - claimed);
                 finding.cost >= Some(npu.material)
             }
         });

@@ -64,11 +64,14 @@ impl Profile {
     pub fn finish(mut self) -> Result<Timeline, Problem> {
         let mut tasks = self.join();
         if tasks.is_empty() && self.extras.is_empty() {
-            let notes = self.builder.timeline.source.notes.iter().map(|note| format!(". {note}"));
-            return Err(Problem::NoGpuEvents(format!(
-                "this Ascend profile holds no task of an NPU; record with ProfilerActivity.NPU{}",
-                notes.collect::<String>().trim_end_matches('.')
-            )));
+            let notes = &self.builder.timeline.source.notes;
+            return Err(if notes.is_empty() {
+                let cause = "this Ascend profile is empty; record with ProfilerActivity.NPU";
+                Problem::NoGpuEvents(cause.into())
+            } else {
+                let causes = notes.join(" ");
+                Problem::Malformed(format!("nothing in this Ascend profile can be read. {causes}"))
+            });
         }
         let timed = self.rows.loss.is_none();
         drop_repeats(&mut tasks, &self.builder.timeline.names, timed);

@@ -13,6 +13,9 @@ const HEAD_BYTES: u64 = 256 << 10;
 /// How many rows of titles and notes may stand above the header.
 const TITLE_ROWS: usize = 50;
 
+/// How a row of sums begins.
+const SUMS: [&str; 4] = ["total", "grand total", "合计", "总计"];
+
 /// Units as headings end in them, each with its size.
 pub(super) type Units = &'static [(&'static str, i64)];
 /// In nanoseconds. A heading with no unit means microseconds, the profiler's own.
@@ -181,12 +184,15 @@ impl<'a> Sheet<'a> {
         Ok(more)
     }
 
-    /// Moves to the next row that is neither blank nor the header again.
+    /// Moves to the next row that is not blank, the header again, or a sum that a user added.
     pub fn advance(&mut self) -> Result<bool, Problem> {
         while self.read_record()? {
-            let blank = self.row.iter().all(|cell| cell.trim_ascii().is_empty());
+            let first = self.row.iter().map(<[u8]>::trim_ascii).find(|cell| !cell.is_empty());
+            let is_data = first.is_some_and(|first| {
+                !SUMS.iter().any(|word| first.eq_ignore_ascii_case(word.as_bytes()))
+            });
             let mut cells = self.row.iter().zip(&self.layout.headings);
-            if !blank && !cells.all(|(cell, own)| heading(cell) == *own) {
+            if is_data && !cells.all(|(cell, own)| heading(cell) == *own) {
                 return Ok(true);
             }
         }

@@ -31,6 +31,8 @@ pub(super) const FUNCTIONS: &Table = &[
     ),
     (Moe, "finalizematmul moe+finalize moesum moesorting moealign moe+topk"),
     (Memory, "nchwtonhwc nhwctonchw"),
+    // `AvgPool3dGrad` would read as `dgrad`.
+    (Pooling, "avgpool maxpool"),
     (
         Convolution,
         "conv. convol conv1d conv2d conv3d *scudnn *hcudnn fprop dgrad wgrad winograd igemm+gtc \

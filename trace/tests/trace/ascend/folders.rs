@@ -116,7 +116,7 @@ fn the_view_adds_sizes_and_the_hosts_times_to_the_table() {
         // From the end of `Add` to the launch.
         assert_eq!(trace["ascend"]["dispatch_idle_us"], 9800.0 - 6812.125);
         let title = row(&trace["findings"], "kind", "dispatch_queue")["title"].as_str().unwrap();
-        assert!(title.contains("aclnnCast at net.py:28"), "{title}");
+        assert!(title.contains("aclnnCast at forward (net.py:28)"), "{title}");
     }
 }
 

@@ -74,7 +74,9 @@ fn time_on_the_ai_cpu_is_exposed_only_where_no_other_kernel_runs() {
 
 #[test]
 fn a_short_kernel_after_a_long_wait_is_only_waiting() {
-    let waiting = trace_of(KERNELS)["ascend"]["waiting"].take();
+    let mut trace = trace_of(KERNELS);
+    assert_eq!(row(&trace["findings"], "kind", "waiting_hotspot")["cost_us"], 3177.875);
+    let waiting = trace["ascend"]["waiting"].take();
     // `Index` waits longer, but runs for 19% of its time.
     assert_eq!(waiting.as_array().unwrap().len(), 1);
     let cast = row(&waiting, "operator", "Cast");
@@ -195,7 +197,7 @@ fn a_table_that_cannot_be_used_says_why() {
 #[test]
 fn the_profilers_totals_alone_give_their_own_figures_and_no_timeline() {
     let statistic = trace_of(
-        "OP Type,Core Type,Count,Total Time(us)\nAdd,AI_VECTOR_CORE,3,25\nMatMul,AI_CORE,2,75\n",
+        "OP Type,Core Type,Count,Total Time(us)\nAdd,AI_VECTOR_CORE,3,25\nMatMul,AI_CORE,2,75\nTotal,,5,100\n",
     );
     assert_eq!(statistic["ascend"]["operators"][0]["share"], 0.75);
     let steps = trace_of("Step,Computing,Overlapped,Communication,Free\n4,10.5,2,7,1\n");
