@@ -50,10 +50,13 @@ pub enum Progress {
 /// A named file that gives no report is an error. In a folder, such a file is listed in the report.
 pub fn analyze(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Result<Report, Error> {
     let mut notes = Vec::new();
-    let units = Unit::under(&request.paths, &mut notes)?;
+    let mut units = Unit::under(&request.paths, &mut notes)?;
     let mapping_units = Unit::under(request.mapping.as_slice(), &mut Vec::new())?;
     let mut baseline_notes = Vec::new();
-    let baseline_units = Unit::under(request.baseline.as_slice(), &mut baseline_notes)?;
+    let mut baseline_units = Unit::under(request.baseline.as_slice(), &mut baseline_notes)?;
+    for unit in units.iter_mut().chain(&mut baseline_units) {
+        unit.is_compared = request.baseline.is_some();
+    }
     let all = units.iter().chain(&mapping_units).chain(&baseline_units);
     progress(Progress::Found(all.map(|unit| unit.bytes).sum()));
 

@@ -21,6 +21,8 @@ pub(crate) struct Unit {
     /// Whether the user named it, and not a folder above it.
     pub is_named: bool,
     pub bytes: u64,
+    /// Whether it is to be set beside another run, which takes start times.
+    pub is_compared: bool,
 }
 
 impl Unit {
@@ -34,7 +36,8 @@ impl Unit {
                 let is_named = path == *named;
                 let real = path.canonicalize().unwrap_or_else(|_| path.clone());
                 let bytes = files_of(&path).iter().map(|(_, facts)| facts.len()).sum();
-                units.entry(real).or_insert(Self { path, is_named, bytes }).is_named |= is_named;
+                let unit = Self { path, is_named, bytes, is_compared: false };
+                units.entry(real).or_insert(unit).is_named |= is_named;
             }
         }
         Ok(units.into_values().collect())
@@ -58,6 +61,11 @@ impl Unit {
             Input::Timeline(totals) if totals.work.is_empty() && !self.is_named => {
                 let cause = "it has Ascend's totals and no kernels; name it to see those".into();
                 Err(Problem::NotATrace(cause).of(self.name()))
+            }
+            Input::Timeline(timeline) if self.is_compared && !timeline.is_timed() => {
+                let cause = "it has no usable start times, so it cannot be compared with another \
+                             run; analyse it alone, or pass the folder that the profiler wrote";
+                Err(Problem::Malformed(cause.into()).of(self.name()))
             }
             input => Ok(input),
         }

@@ -79,6 +79,9 @@ pub fn sweep(
         let is_inside = |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&own));
         units.retain(|unit| !(is_entry(&unit.path) && is_inside(&unit.path)));
     }
+    for unit in &mut units {
+        unit.is_compared = true;
+    }
     progress(Progress::Found(units.iter().map(|unit| unit.bytes).sum()));
 
     let mut by_folder: BTreeMap<PathBuf, Vec<&Unit>> = BTreeMap::new();

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use warpwatch_trace::Timeline;
 use warpwatch_trace::read::{Input, read};
 use warpwatch_trace::study::Study;
+use warpwatch_trace::{Request, Timeline, analyze};
 
 use super::{KERNELS, row, trace_at, trace_of, write};
 
@@ -133,6 +133,17 @@ fn the_view_restores_start_times_that_a_spreadsheet_cut() {
         .map(|table| trace_at(folder_of(&[(TABLE, table), (VIEW, &view(true))]).path()));
     assert_eq!([&cut["summary"], &cut["ascend"]], [&whole["summary"], &whole["ascend"]]);
     assert!(cut["source"]["notes"][0].as_str().unwrap().contains("the trace view's are used"));
+}
+
+#[test]
+fn a_table_with_cut_start_times_is_not_compared_with_a_baseline() {
+    let folder = folder_of(&[("whole", KERNELS), ("cut", &KERNELS.replace(".125\t", ""))]);
+    for names in [["whole", "cut"], ["cut", "whole"]] {
+        let [path, baseline] = names.map(|name| folder.path().join(name));
+        let request = Request { paths: vec![path], baseline: Some(baseline), ..Request::default() };
+        let error = analyze(&request, &|_| ()).unwrap_err().to_string();
+        assert!(error.contains("cut: it has no usable start times"), "{error}");
+    }
 }
 
 #[test]
