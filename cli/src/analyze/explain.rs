@@ -2,14 +2,16 @@
 
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
-use warpwatch_alerts::explain::{Explanation, Model, ToolReply, ToolSpec, Toolbox, summarize};
+use warpwatch_alerts::explain::{
+    Explanation, Model, Reading, ToolReply, ToolSpec, Toolbox, summarize,
+};
 use warpwatch_query_api::tools::{Call, READ_REPORT};
 use warpwatch_trace::document::{Block, Document, Section};
 
 const TITLE: &str = "Summary by a language model";
 
 /// The parts that the model gets unasked, where the report has them, beside the findings.
-const OPENING: [&str; 2] = ["kernels", "runs"];
+const OPENING: [&str; 4] = ["baseline", "kernels", "kernels (decode)", "runs"];
 
 /// The model reads the report through one tool, and can read nothing else.
 pub fn ask(model: &Model, document: Document) -> Result<Explanation> {
@@ -24,7 +26,11 @@ pub fn ask(model: &Model, document: Document) -> Result<Explanation> {
     let explanation = runtime.block_on(async {
         let mut opening = vec![tools.read(name, json!({})).await.map_err(|error| anyhow!(error))?];
         for part in OPENING {
-            opening.extend(tools.read(name, json!({"part": part})).await);
+            let read = tools.read(name, json!({"part": part})).await.ok();
+            let is_new =
+                |new: &Reading| opening.iter().all(|old| old.reply["table"] != new.reply["table"]);
+            let read = read.filter(is_new);
+            opening.extend(read);
         }
         Ok(summarize(model, &tools, opening).await?)
     });
@@ -42,7 +48,7 @@ pub fn section(outcome: Result<&Explanation, &str>) -> Section {
         }
     };
     let mut lines = vec![format!(
-        "Written by a language model ({}), which can be wrong. Each name and figure in it is in this report.",
+        "Written by a language model ({}), which can be wrong. Its names and figures were checked against this report.",
         explanation.model
     )];
     let Explanation { summary, cause, fix, .. } = explanation;

@@ -61,8 +61,9 @@ pub(super) fn report(document: &Document, call: &Call) -> Result<Value, String> 
     let titled = || sections.iter().filter(|section| section.title == part);
     let mut reply = words(titled().flat_map(|section| &section.blocks), call.rows, usize::MAX);
     let named = sections.iter().flat_map(|section| tables(section)).find(|one| one.name == part);
-    if let Some(table) = named {
+    if let Some(table) = named.or_else(|| titled().flat_map(|section| tables(section)).next()) {
         let row = |row: &Vec<Cell>| row.iter().map(cell).collect::<Value>();
+        reply["table"] = json!(table.name);
         reply["columns"] = json!(table.columns);
         reply["rows"] = table.rows.iter().take(call.rows).map(row).collect();
         reply["cut"] = cut(call.rows, table.rows.len(), "rows");
