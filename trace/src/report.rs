@@ -148,7 +148,7 @@ impl Report {
             let digests: Vec<_> = members().map(|rank| &rank.digest).collect();
             let comparison = Ranks::new(&digests, &mut across);
             let own: Vec<_> = members().map(|rank| &rank.report).collect();
-            ranking.add_recording(&own, across, label.as_deref());
+            ranking.add_recording(&own, comparison.as_ref(), across, label.as_deref());
             compared.extend(comparison.map(|ranks| Ranks { recording: label, ..ranks }));
         }
         if recordings.len() > 1 {

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use super::TraceReport;
+use crate::analysis::ranks::{MATERIAL_PART, Ranks};
 use crate::{Finding, Nanos};
 
 /// Words that vary with a figure, and so do not tell two findings apart.
@@ -32,6 +33,7 @@ impl Ranking {
     pub fn add_recording(
         &mut self,
         traces: &[&TraceReport],
+        comparison: Option<&Ranks>,
         across: Vec<Finding>,
         label: Option<&str>,
     ) {
@@ -46,12 +48,13 @@ impl Ranking {
             }
             return;
         }
-        for mut alike in gather(traces) {
+        for alike in gather(traces) {
+            let own = |(trace, finding)| Some((trace, unclaimed(trace, finding, comparison)?));
+            let mut alike: Vec<_> = alike.into_iter().filter_map(own).collect();
             let ranks: Vec<_> = alike.iter().filter_map(|(trace, _)| trace.source.rank).collect();
             // Ranks run at once, so their costs do not add up. The job waits for the worst.
             alike.sort_by_key(|(_, finding)| Reverse(finding.cost));
-            let (worst, finding) = alike[0];
-            let mut finding = finding.clone();
+            let Some((worst, mut finding)) = alike.first().cloned() else { continue };
             let least = alike[alike.len() - 1].1.cost;
             let scope = scope(&ranks, traces.len(), worst.source.rank.unwrap_or(0), least);
             finding.title = format!("{} ({scope})", finding.title.trim_end_matches('.'));
@@ -67,6 +70,25 @@ impl Ranking {
         self.0.sort_by_key(|(finding, _)| finding.order());
         self.0.into_iter().unzip()
     }
+}
+
+/// A rank's finding without its wait for stragglers, if what is left is material.
+fn unclaimed(
+    trace: &TraceReport,
+    finding: &Finding,
+    comparison: Option<&Ranks>,
+) -> Option<Finding> {
+    let claimed = comparison.map(|ranks| ranks.claimed(trace.source.rank, finding.kind));
+    let Some(claimed) = claimed.filter(|claimed| *claimed > Nanos::ZERO) else {
+        return Some(finding.clone());
+    };
+    let cost = finding.cost? - claimed;
+    let title = format!("{}; its wait for stragglers is counted apart", finding.title);
+    (cost >= trace.summary.span.per(MATERIAL_PART)).then(|| Finding {
+        title,
+        cost: Some(cost),
+        ..finding.clone()
+    })
 }
 
 /// The findings that say the same, with at most one from each rank in each list.

@@ -8,6 +8,8 @@ use crate::study::Stage;
 const STAGE_TAGS: [(&str, Stage); 2] = [("-EXTEND", Stage::Prefill), ("-DECODE", Stage::Decode)];
 /// Words that stand before a number that differs between the ranks of one job.
 const RANK_WORDS: [&str; 8] = ["rank", "worker", "gpu", "device", "node", "host", "tp", "ep"];
+/// Those that name a folder of part of a run. One such as `tp4` or `gpu8` is more often a whole run.
+const RANK_FOLDERS: [&str; 3] = ["rank", "node", "host"];
 
 /// The last part of a path.
 pub(crate) fn file_name(path: &str) -> &str {
@@ -29,8 +31,9 @@ pub(crate) fn home(path: &str) -> &Path {
     let is_of_a_rank = |folder: &&Path| {
         let name = folder.file_name().and_then(|name| name.to_str()).unwrap_or("");
         let word = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let is_one_word = word.trim_end_matches(['-', '_', '=']).chars().all(char::is_alphabetic);
-        word.len() < name.len() && is_one_word && ends_in_rank_word(word)
+        let is_known =
+            |known: &&str| word.trim_end_matches(['-', '_', '=']).eq_ignore_ascii_case(known);
+        word.len() < name.len() && RANK_FOLDERS.iter().any(is_known)
     };
     Path::new(path)
         .ancestors()

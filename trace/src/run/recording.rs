@@ -111,9 +111,10 @@ fn without_repeats(traces: &[&Identity], mut set: Set) -> Vec<Set> {
     if count <= 1 {
         return vec![set];
     }
+    let by_folder = split(&set, |at| std::path::Path::new(&traces[at].name).parent());
     let by_name = split(&set, |at| naming::without_rank(&traces[at].name));
     let by_step = split(&set, |at| &traces[at].first_step);
-    for parts in [by_name, by_step] {
+    for parts in [by_folder, by_name, by_step] {
         if parts.len() == count && parts.iter().all(|part| repeats(traces, part) == 1) {
             return parts;
         }

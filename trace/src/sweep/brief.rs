@@ -30,7 +30,8 @@ pub(super) struct Brief {
     pub parts: [Nanos; 4],
     /// The time of the longest kernels, by their short names.
     pub kernels: Vec<(String, Nanos)>,
-    pub lead: Option<Lead>,
+    /// Its first two findings, since a straggler may turn out to explain the first.
+    pub leads: Vec<Lead>,
 }
 
 impl Brief {
@@ -57,7 +58,7 @@ impl Brief {
                 .collect(),
             parts: [compute, communication, copies, idle],
             kernels: longest_kernels(&report),
-            lead: report.findings.first().map(Lead::from),
+            leads: report.findings.iter().take(2).map(Lead::from).collect(),
         }
     }
 }

@@ -105,8 +105,15 @@ impl Figures {
         };
         let mut across = Vec::new();
         let digests: Vec<_> = ranks.iter().map(|rank| &rank.digest).collect();
-        let stragglers = Ranks::new(&digests, &mut across).map(|ranks| ranks.stragglers);
-        let own = ranks.iter().filter_map(|rank| rank.lead.clone());
+        let comparison = Ranks::new(&digests, &mut across);
+        let stragglers = comparison.iter().flat_map(|all| &all.stragglers);
+        let leads =
+            ranks.iter().flat_map(|rank| rank.leads.iter().map(|lead| (rank.identity.rank, lead)));
+        let own = leads.map(|(rank, lead)| {
+            let claimed =
+                comparison.as_ref().map_or(Nanos::ZERO, |all| all.claimed(rank, &lead.kind));
+            Lead { cost: lead.cost.map(|cost| cost - claimed), ..lead.clone() }
+        });
         let parts = [0, 1, 2, 3].map(|at| ranks.iter().map(|rank| rank.parts[at]).sum::<Nanos>());
         let [compute_share, exposed_communication_share, exposed_copy_share, idle_share] =
             parts.map(|part| part.share_of(parts.into_iter().sum()));
@@ -130,7 +137,7 @@ impl Figures {
             idle_share,
             top_kernel: top.map(|(name, _)| name.clone()),
             top_kernel_share: top.and_then(|(_, time)| time.share_of(all_kernels)),
-            stragglers: stragglers.iter().flatten().map(|straggler| straggler.rank).collect(),
+            stragglers: stragglers.map(|straggler| straggler.rank).collect(),
             first_finding: across.iter().map(Lead::from).chain(own).rev().max_by_key(|l| l.cost),
             skipped_events: ranks.iter().map(|rank| rank.skipped_events).sum(),
         }

@@ -85,6 +85,9 @@ fn a_late_rank_is_found_without_a_common_clock_and_costs_the_wait() {
     assert!(finding["title"].as_str().unwrap().starts_with("Rank 2 "));
     assert_eq!(finding["cost_us"], 12.0 * 300.0);
     assert_eq!(finding["evidence"][0]["rank"], 2);
+    // The wait is not claimed a second time, as communication that no compute hides.
+    assert_eq!(findings(&report["traces"][0], "exposed_communication")[0]["cost_us"], 12.0 * 400.0);
+    assert_eq!(findings(&report, "exposed_communication")[0]["cost_us"], 12.0 * 100.0);
     let ranks = &report["ranks"][0];
     assert_eq!(column(&ranks["per_rank"], "waited_us"), json!([3600.0, 3600.0, 0.0, 3600.0]));
     assert_eq!(ranks["unequal_work"], json!([]));
@@ -180,6 +183,7 @@ fn unnamed_collectives_are_matched_by_order_and_sends_are_not() {
 fn stages_repeats_and_other_runs_in_one_folder_are_compared_apart() {
     for names in [
         ["17-TP-#-DECODE.trace.json", "17-TP-#-EXTEND.trace.json"],
+        ["node1/rank#.json", "node2/rank#.json"],
         ["run0_rank#.json", "run1_rank#.json"],
         ["a/rank#/trace.json", "b/rank#/trace.json"],
         ["host_10#.1700#.pt.trace.json", "host_10#.1800#.pt.trace.json"],

@@ -42,6 +42,7 @@ fn a_folder_of_ranks_is_one_run_and_unrelated_traces_are_one_each() {
         [&json!(4000.0), &json!("gemm")]
     );
     assert_eq!(runs[4]["stragglers"], json!([2]));
+    assert_eq!(runs[4]["first_finding"]["kind"], "straggler");
 }
 
 #[test]
@@ -81,15 +82,16 @@ fn a_repeated_sweep_reuses_what_is_unchanged_and_gives_the_same_figures() {
 
     // The same size and time of modification, as a restore from an archive can leave.
     let old = changed.metadata().unwrap();
+    let text = fs::read_to_string(&changed).unwrap().replace("gemm", "gemv");
     // A file system's clock moves in ticks of a few milliseconds.
     while changed.metadata().unwrap().modified().unwrap() == old.modified().unwrap() {
-        single(&changed, 201);
+        fs::write(&changed, &text).unwrap();
     }
     fs::File::open(&changed).unwrap().set_modified(old.modified().unwrap()).unwrap();
     assert_eq!(changed.metadata().unwrap().len(), old.len());
     let third = runs(tree.path(), Some(&cache));
     assert_eq!(column(&third, "reused"), json!([true, false, true]));
-    assert_eq!(third[1]["kernel_time_us"], 5.0 * 201.0);
+    assert_eq!(third[1]["top_kernel"], "gemv");
 }
 
 #[test]

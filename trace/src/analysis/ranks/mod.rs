@@ -20,7 +20,7 @@ pub use work::Excess;
 use crate::{Evidence, Finding, Nanos};
 
 /// A cost is material from this part of the median rank's span.
-const MATERIAL_PART: usize = 100;
+pub(crate) const MATERIAL_PART: usize = 100;
 const MOST_COLLECTIVE_ROWS: usize = 200;
 
 /// The ranks of one recording, side by side.
@@ -120,6 +120,12 @@ impl Ranks {
             collectives,
             notes,
         })
+    }
+
+    /// How much of a rank's finding of this kind is a wait that a straggler's finding claims.
+    pub(crate) fn claimed(&self, rank: Option<u32>, kind: &str) -> Nanos {
+        let stragglers = self.stragglers.iter().filter(|_| kind == "exposed_communication");
+        stragglers.filter_map(|straggler| straggler.waits.get(&rank?).copied()).sum()
     }
 }
 

@@ -35,6 +35,9 @@ pub struct Straggler {
     /// How long each of the others waited for it, on average, over the whole trace.
     #[serde(rename = "wait_us")]
     pub wait: Nanos,
+    /// How long each rank waited for it.
+    #[serde(skip)]
+    pub(super) waits: BTreeMap<u32, Nanos>,
     #[serde(skip)]
     operation: String,
     #[serde(skip)]
@@ -91,6 +94,7 @@ pub(super) fn find(groups: &[Vec<Meeting>], least: Nanos) -> Vec<Straggler> {
                 last_count: own.len(),
                 skewed_count,
                 wait: own.iter().map(|meeting| meeting.wait).sum(),
+                waits: waits(&own),
                 operation: own[0].operation().to_owned(),
                 evidence: own.iter().take(Finding::MOST_EVIDENCE).map(cite).collect(),
             }
@@ -99,6 +103,16 @@ pub(super) fn find(groups: &[Vec<Meeting>], least: Nanos) -> Vec<Straggler> {
         .collect();
     stragglers.sort_by_key(|straggler| Reverse(straggler.wait));
     stragglers
+}
+
+fn waits(meetings: &[Meeting]) -> BTreeMap<u32, Nanos> {
+    let mut waits = BTreeMap::new();
+    for meeting in meetings {
+        for (at, member) in meeting.group.members.iter().enumerate() {
+            *waits.entry(member.rank()).or_default() += meeting.call(at).length - meeting.transfer;
+        }
+    }
+    waits
 }
 
 fn cite(meeting: &Meeting) -> Evidence {
@@ -125,7 +139,7 @@ impl Straggler {
             kind: "straggler",
             title: format!(
                 "Rank {rank} is a straggler: it arrives last at {last_count} of {skewed_count} \
-                 collectives that make ranks wait, latest at {operation}{cause}"
+                 collectives that make ranks wait, most of all at {operation}{cause}"
             ),
             cost: Some(self.wait),
             // A rank may have had other work to do while its collective waited.
