@@ -63,6 +63,7 @@ fn the_slowest_tokens_are_explained_by_what_grew() {
     assert_eq!(heat[1]["cells_us"], json!([null, null, 20e3, null, null, null]));
 
     let findings = report["findings"].as_array().unwrap();
+    assert!(findings.iter().all(|finding| finding["kind"] != "slow_step"), "time is claimed twice");
     let slow = findings.iter().find(|finding| finding["kind"] == "slow_tokens").unwrap();
     assert_eq!(slow["cost_us"], 28e3);
 }

@@ -29,7 +29,9 @@ pub(super) fn raise(
     let least = time.breakdown.total().per(100).max(LEAST_COST);
     let material = |finding: &Finding| finding.cost >= Some(least);
 
-    let outliers = time.steps.as_ref().map_or(&[][..], |steps| &steps.outliers.rows);
+    // A token trace's slow steps are told as slow tokens.
+    let steps = time.steps.as_ref().filter(|_| study.timeline.tokens.is_none());
+    let outliers = steps.map_or(&[][..], |steps| &steps.outliers.rows);
     let mut taken = claims::of_outliers(host, gaps, outliers);
     let slow_steps = busy::slow_steps(outliers, taken.iter().copied().sum()).filter(material);
     if slow_steps.is_none() {
