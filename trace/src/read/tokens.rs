@@ -105,8 +105,12 @@ pub(super) fn read(name: &str, source: &mut dyn BufRead) -> Result<Timeline, Pro
         return Err(Problem::TooLarge(format!("the token trace is larger than {most} GiB")));
     }
     let json = String::from_utf8_lossy(&bytes);
-    let file: File = serde_json::from_str(&json)
-        .map_err(|error| Problem::Malformed(format!("the token trace cannot be read: {error}")))?;
+    let file: File = serde_json::from_str(&json).map_err(|error| {
+        let line = json.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let from = line.floor_char_boundary(error.column().saturating_sub(20));
+        let near: String = line[from..].chars().take(40).collect();
+        Problem::Malformed(format!("the token trace cannot be read: {error}, near {near:?}"))
+    })?;
 
     let mut reader = Reader::default();
     name.clone_into(&mut reader.builder.timeline.source.name);
@@ -140,10 +144,10 @@ pub(super) fn read(name: &str, source: &mut dyn BufRead) -> Result<Timeline, Pro
     reader.finish(drafts)
 }
 
-/// A string's text, or a number's digits.
+/// A string's text, or a number's digits. A data frame writes the id 3 as `3.0`.
 fn text(value: Value) -> Option<String> {
     let json = value?.get();
-    Some(serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()))
+    Some(serde_json::from_str(json).unwrap_or_else(|_| json.trim_end_matches(".0").to_owned()))
 }
 
 fn millis(value: Value, key: &str) -> Result<Nanos, String> {

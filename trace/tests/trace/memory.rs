@@ -136,7 +136,9 @@ fn free_blocks_are_splits_only_beside_a_block_in_use() {
 
 #[test]
 fn the_first_failed_request_is_told_with_the_state_at_that_moment() {
-    for (asked, advice) in [(50, "expandable_segments"), (500, "batch size")] {
+    for (asked, advice) in
+        [(35, "another stream"), (50, "expandable_segments"), (500, "batch size")]
+    {
         // At the failure, 10 MiB in the middle of the only segment leave 30 and 40 free.
         let mut snapshot = json!({
             "segments": [segment(200, &[(100, "inactive", 0)])],

@@ -106,7 +106,7 @@ fn tokens_that_overlap_keep_their_own_operations() {
 #[test]
 fn epoch_milliseconds_keep_their_nanoseconds() {
     let report = outcome(
-        r#"{"events": [{"token_id": 0, "op_name": "a", "timestamp": 1750000000000.000001, "duration": 1e-6},
+        r#"{"events": [{"token_id": 0.0, "op_name": "a", "timestamp": 1750000000000.000001, "duration": 1e-6},
             {"token_id": 0, "op_name": "b", "timestamp": 1750000000000.000004, "duration": 0.000001}]}"#,
     );
     assert_eq!(report.unwrap()["tokens"]["latency"]["max_us"], 0.004);
@@ -144,6 +144,7 @@ fn an_operation_that_cannot_be_read_is_counted_and_named() {
         (r#"{"tokens": [{"id": 0, "operations": []}]}"#, "no token has an operation"),
         (r#"{"tokens": [{"operations": [{"name": "a", "duration": 1}]}]}"#, "0 has no start"),
         (r#"{"tokens": [{"operations": [7]}]}"#, "line 1 column"),
+        (r#"{"tokens": [{"operations": [{"duration": NaN}]}]}"#, "NaN"),
         (r#"{"events": [{"op_name": "a", "timestamp": 0, "duration": 1}]}"#, "no `token_id`"),
     ] {
         let message = outcome(text).unwrap_err();

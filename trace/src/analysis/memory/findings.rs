@@ -56,6 +56,11 @@ pub(super) fn out_of_memory(memory: &DeviceMemory) -> Option<Finding> {
         Evidence { place: failure.place, start: failure.level.time, ..said(parts.join(", ")) };
     let unused = cached.map(|cached| cached.saturating_add(failure.device_free_bytes.unwrap_or(0)));
     let fix = match unused.zip(failure.requested_bytes) {
+        Some((_, wanted)) if failure.largest_free_block_bytes >= Some(wanted) => {
+            "A free block was large enough, but it belongs to another stream or pool, or \
+             max_split_size_mb keeps it whole. Allocate on one stream, or share the pool."
+                .to_owned()
+        }
         Some((unused, wanted)) if unused >= wanted && failure.device_free_bytes < Some(wanted) => {
             format!("Enough memory was unused, but not in one piece. {EXPAND}")
         }
@@ -80,7 +85,7 @@ pub(super) fn fragmentation(memory: &DeviceMemory) -> Option<Finding> {
         memory.device
     );
     let evidence = said(format!(
-        "{} inactive split blocks; the largest free block has {}",
+        "inactive split blocks: {}; the largest free block has {}",
         state.inactive_split_blocks,
         size(state.largest_free_block_bytes)
     ));

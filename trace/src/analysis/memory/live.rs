@@ -10,6 +10,7 @@ use warpwatch_profile::{FrameIndex, Node, Profile, ProfileType, Stacks, Weight};
 use super::{share, total};
 
 const MOST_HOLDERS: usize = 100;
+const MOST_FRAMES: usize = 128;
 const FLAME_NODES: usize = 2000;
 
 /// Who asked for memory, within one [`Stacks`].
@@ -29,16 +30,18 @@ pub struct Site {
     /// The operator, or the node of the backward pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator: Option<String>,
-    /// The frames, root first.
+    /// The innermost frames, root first.
     pub stack: Vec<String>,
 }
 
 impl Site {
     pub(super) fn new(stacks: &Stacks, origin: Origin) -> Self {
+        let frames = stacks.path(origin.stack);
+        let frames = &frames[frames.len().saturating_sub(MOST_FRAMES)..];
         Self {
             location: origin.line.map(|line| stacks.frame(line).to_string()),
             operator: origin.operator.map(|operator| stacks.frame(operator).name.clone()),
-            stack: stacks.path(origin.stack).iter().map(ToString::to_string).collect(),
+            stack: frames.iter().map(ToString::to_string).collect(),
         }
     }
 
@@ -46,6 +49,9 @@ impl Site {
     pub(super) fn describe(&self) -> Option<String> {
         match (&self.operator, &self.location) {
             (Some(operator), Some(location)) => Some(format!("{operator} in {location}")),
+            (Some(node), None) if node.ends_with("AccumulateGrad") => {
+                Some(format!("{node} (the parameters' gradients)"))
+            }
             (operator, location) => operator.as_ref().or(location.as_ref()).cloned(),
         }
     }

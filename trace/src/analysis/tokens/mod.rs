@@ -25,6 +25,8 @@ pub struct Tokens {
     pub count: usize,
     /// From a token's first operation to the end of its last.
     pub latency: Spread,
+    /// The part of that in which none of its operations ran.
+    pub idle: Spread,
     /// From the end of the token before to its own: the pace that a client sees.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Spread>,
@@ -124,14 +126,16 @@ impl Tokens {
         let turns = Turns::new(study);
         let tokens = || turns.list.iter().map(|turn| &turn.token);
         let latency = Spread::of(tokens().map(|token| token.latency))?;
+        let idle = Spread::of(tokens().map(|token| token.idle))?;
         let kept = keep_extremes(&turns.list, MOST_LISTED, |turn| turn.token.latency);
         let result = Self {
             count: turns.list.len(),
             latency,
+            idle,
             interval: Spread::of(tokens().filter_map(|token| token.interval)),
             omitted: turns.list.len() - kept.len(),
             list: kept.into_iter().map(|at| turns.list[at].token.clone()).collect(),
-            slowest: slowest(&turns, latency.p50),
+            slowest: slowest(&turns, latency.p50, idle.p50),
             heat_map: Heat::new(&turns),
             are_steps: study.timeline.tokens.is_none(),
         };
@@ -186,13 +190,12 @@ impl Token {
     }
 }
 
-fn slowest(turns: &Turns, median: Nanos) -> Vec<Slow> {
+fn slowest(turns: &Turns, median: Nanos, median_idle: Nanos) -> Vec<Slow> {
     let mut slow: Vec<_> = turns.list.iter().filter(|turn| turn.token.latency > median).collect();
     slow.sort_by_key(|turn| Reverse(turn.token.latency));
     let usual = turns.medians();
-    let usual_idle = Spread::of(turns.list.iter().map(|turn| turn.token.idle));
     let explain = |turn: &Turn| {
-        let idle = turn.token.idle - usual_idle.map_or(Nanos::ZERO, |idle| idle.p50);
+        let idle = turn.token.idle - median_idle;
         let operations = turn.times.iter().map(|(kernel, time)| (*time - usual[*kernel], *kernel));
         let operation = operations.max().filter(|(excess, _)| *excess >= idle);
         Slow {

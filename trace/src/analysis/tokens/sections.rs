@@ -37,9 +37,14 @@ impl Tokens {
         };
         let plural = if self.count == 1 { "" } else { "s" };
         let latency = row(format!("Latency of {} {noun}{plural}", self.count), self.latency);
+        let idle = row("Of which idle".to_owned(), self.idle);
         let interval = self.interval.map(|spread| row(format!("Interval between {noun}s"), spread));
         let columns = ["Figure", "Mean", "p50", "p90", "p99", "Max"];
-        Table::new(format!("Latency per {noun}"), columns, [latency].into_iter().chain(interval))
+        Table::new(
+            format!("Latency per {noun}"),
+            columns,
+            [latency, idle].into_iter().chain(interval),
+        )
     }
 
     #[allow(clippy::cast_precision_loss, reason = "positions are far below 2^52")]

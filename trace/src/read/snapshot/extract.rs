@@ -229,6 +229,8 @@ impl<'a> Walk<'a> {
                 Role::Operator(frame) if !in_operator => (frame, true),
                 Role::Operator(_) | Role::Plumbing => continue,
             };
+            let Frame { name, file, .. } = self.stacks.frame(frame);
+            self.pay((name.len() + file.len()) / 128)?;
             (stack, in_operator) = (self.stacks.child(stack, frame), is_operator);
         }
         self.known_stacks.insert(id, stack);
