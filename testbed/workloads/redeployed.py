@@ -14,27 +14,29 @@ from cuda_driver import Driver
 from simulated_kernels import ADAM, ATTENTION, GEMM, Device
 
 LAYERS = 2
-# About 3 ms on the device, so that it is busy for a good part of each step.
-MATMUL = GEMM._replace(blocks=300_000)
+# A step's four take 16 ms on the device, so that it is busy for a good part of each step.
+MATMUL = GEMM._replace(blocks=400_000)
 
 
-def compute(rounds: int) -> int:
-    total = 0
-    for number in range(rounds):
-        total += number * number
+def compute(millis: float) -> int:
+    """Works by the clock, since a shared machine's speed drifts by more than a plant costs."""
+    total, end = 0, time.perf_counter() + millis / 1000
+    while time.perf_counter() < end:
+        for number in range(1000):
+            total += number * number
     return total
 
 
 def augment() -> None:
-    compute(40_000)
+    compute(4)
 
 
 def schedule() -> None:
-    compute(30_000)
+    compute(3)
 
 
 def clip_gradients() -> None:
-    compute(30_000)
+    compute(3)
 
 
 def read_shard() -> None:
@@ -42,11 +44,11 @@ def read_shard() -> None:
 
 
 def histogram() -> None:
-    compute(150_000)  # line: slow
+    compute(15)  # line: slow
 
 
 def log_metrics(driver: Driver, plant: str) -> None:
-    compute(5_000)
+    compute(0.5)
     if plant == "sync":
         # Straight into native code, as `loss.item()` goes.
         driver.library.cuStreamSynchronize(None)  # line: sync

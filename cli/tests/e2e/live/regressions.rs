@@ -1,5 +1,7 @@
 //! From a redeployed job, through real probes and ClickHouse, to real Alertmanager.
 
+use std::time::Duration;
+
 use serde_json::Value;
 use warpwatch_testbed::{Driven, Tool, require, simulated_libcuda};
 
@@ -20,6 +22,8 @@ fn a_planted_slow_function_and_a_planted_sync_each_raise_one_alert_that_names_th
     let wait_for_steps = |version: &str, count: usize| {
         let query = format!(r#"{{service="syncing", version="{version}"}}"#);
         eventually("the jobs have run for long enough", || {
+            // Queries back to back would take a core from the jobs.
+            std::thread::sleep(Duration::from_secs(1));
             let reply = server.get("/api/v1/series", &[("query", &query), ("step", "10s")]).json();
             let values = reply["series"][0]["values"].as_array()?;
             (values.iter().filter(|value| !value.is_null()).count() >= count).then_some(())
