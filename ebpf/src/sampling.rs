@@ -71,6 +71,16 @@ impl CallSampler {
     }
 }
 
+/// The resolution for a [`CallSampler`] while this much of the ring buffer waits to be read.
+///
+/// Past a quarter full, it halves with each further 32nd. Stacks then thin out evenly, where
+/// stopping at a mark would give all of a burst's later calls to its first callers.
+#[inline(always)]
+pub fn thinned(resolution: u64, unread_bytes: u64, ring_bytes: u64) -> u64 {
+    let parts = unread_bytes.checked_div(ring_bytes / 32).unwrap_or(0);
+    (resolution >> parts.saturating_sub(8).min(32)).max(1)
+}
+
 /// Whether a kernel's `count`th launch carries a stack besides those that [`CallSampler`] picks.
 ///
 /// The first always does, and later ones ever more rarely, so that a rare kernel has a caller too.
@@ -190,6 +200,22 @@ mod tests {
             // 512 in each of twelve 10 s spans, and those of the first seconds.
             assert!((6000..11_000).contains(&stacks), "{per_milli}: {stacks}");
         }
+    }
+
+    #[test]
+    fn a_burst_that_nobody_reads_keeps_its_split_within_half_the_ring() {
+        let (mut sampler, mut random) = (CallSampler::zeroed(), fastrand::Rng::with_seed(6));
+        let (ring, mut unread, mut weights) = (16 << 20, 0, [0; 2]);
+        for index in 0..100_000 {
+            let resolution = thinned(4096, unread, ring);
+            if sampler.call(0, resolution, || random.u32(..)) {
+                weights[usize::from(index >= 25_000)] +=
+                    sampler.restart(0, resolution, random.u32(..));
+                unread += 8192;
+            }
+        }
+        assert!(unread < ring / 2, "{unread}");
+        assert!(weights[0].abs_diff(25_000) < 2000 && weights[1] > 68_000, "{weights:?}");
     }
 
     #[test]

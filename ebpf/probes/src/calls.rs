@@ -10,13 +10,13 @@ use warpwatch_ebpf::call::{
     Call, Count, CountKey, Gates, MAX_CALLS, Usage, action, class, element_bytes,
 };
 use warpwatch_ebpf::record::{Enqueued, Header, Operation, kind};
-use warpwatch_ebpf::sampling::is_early_call;
+use warpwatch_ebpf::sampling::{is_early_call, thinned};
 use warpwatch_ebpf::state::{Image, Loss, Process};
 
 use crate::capture::{capture, user_word};
 use crate::lifecycle::notify;
 use crate::maps::{
-    COUNTS, GATES, RECORDS, USAGE, add, config, lose, ring_below, value, when_needed,
+    COUNTS, GATES, RECORDS, USAGE, add, config, lose, ring_below, unread_bytes, value, when_needed,
 };
 use crate::x86_64::Arguments;
 use crate::{handouts, task};
@@ -164,6 +164,7 @@ fn count(
     let is_due = sampler.call(now_millis, resolution, task::random);
     // The gap ends before the stack is taken, or another thread would take one for the same calls.
     let weight = if is_due && ring_below(4) {
+        let resolution = thinned(resolution, unread_bytes(), config!(ring_bytes).into());
         sampler.restart(now_millis, resolution, task::random())
     } else {
         0

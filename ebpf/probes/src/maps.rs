@@ -74,10 +74,16 @@ pub fn new_image() -> Option<Image> {
     Some(Image(add(value(LAST_IMAGE.get_ptr_mut(0))?, 1)))
 }
 
+/// The bytes of the ring buffer that the agent has yet to read.
+#[inline(always)]
+pub fn unread_bytes() -> u64 {
+    RECORDS.query(BPF_RB_AVAIL_DATA.into())
+}
+
 /// Whether the ring buffer is less than this many eighths full. What matters most gets the most.
 #[inline(always)]
 pub fn ring_below(eighths: u64) -> bool {
-    RECORDS.query(BPF_RB_AVAIL_DATA.into()) < u64::from(config!(ring_bytes)) / 8 * eighths
+    unread_bytes() < u64::from(config!(ring_bytes)) / 8 * eighths
 }
 
 /// Leaves the agent asleep.

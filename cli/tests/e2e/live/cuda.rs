@@ -190,9 +190,10 @@ fn kernels_from_before_the_agent_are_named_only_once_the_drivers_layout_is_confi
 fn several_drivers_in_several_containers_are_counted_at_once() {
     require!(root);
     let folder = tempfile::tempdir().unwrap();
-    // Each has its own driver at the same path, and launches its own number of times.
+    // Each has its own driver at the same path, and launches its own number of times. So few
+    // launches all carry a stack however late the agent reads, which makes their split exact too.
     let script = r#"python=$1 workload=$2 folder=$3; shift 3; count=0
-        for driver; do count=$((count + 100))
+        for driver; do count=$((count + 10))
             echo | unshare --mount --pid --fork sh -c 'mount -t tmpfs none "$3" && cp "$4" "$3/libcuda.so.1" &&
                 exec "$1" "$2" "$3/libcuda.so.1" "$5" --late' sh "$python" "$workload" "$folder" "$driver" "$count" &
         done; wait"#;
@@ -209,5 +210,5 @@ fn several_drivers_in_several_containers_are_counted_at_once() {
         require!(Tool::Libcuda(595)),
     ]));
     let stacks: Stacks = read_recording(folder.path());
-    assert_eq!((stacks.with(&["launch_few ("]).total(), stacks.total()), (600, 2400), "{stacks:?}");
+    assert_eq!((stacks.with(&["launch_few ("]).total(), stacks.total()), (60, 240), "{stacks:?}");
 }

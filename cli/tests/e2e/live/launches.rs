@@ -61,6 +61,18 @@ fn so_they_are_with_either_driver_either_kind_of_link_and_two_threads_at_once() 
 }
 
 #[test]
+fn a_burst_while_the_agent_is_held_up_is_not_all_given_to_its_first_caller() {
+    require!(root);
+    let (python, libcuda) = (require!(Tool::Python("3.12")), require!(Tool::Libcuda(595)));
+    let mut job = Driven::start(&mut two_launchers(&python, &libcuda));
+    let recorder = Recorder::start(job.pid(), "gpu_launches", &[]);
+    signal(recorder.pid(), Signal::SIGSTOP);
+    job.run();
+    signal(recorder.pid(), Signal::SIGCONT);
+    assert_one_to_three(&recorder.stop().0, 5.0);
+}
+
+#[test]
 fn a_driver_that_is_loaded_later_is_probed_within_a_second() {
     require!(root);
     let mut command = two_launchers(&require!(Tool::Python("3.12")), &require!(Tool::Libcuda(595)));
