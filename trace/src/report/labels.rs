@@ -55,5 +55,5 @@ pub(super) fn short_names(paths: &[&str]) -> Vec<String> {
 pub(super) fn of_snapshots(snapshots: &[SnapshotReport], traces: usize) -> Vec<Option<String>> {
     let names: Vec<_> = snapshots.iter().map(|snapshot| &*snapshot.name).collect();
     let has_others = snapshots.len() + traces > 1;
-    short_names(&names).iter().map(|name| has_others.then(|| name.to_string())).collect()
+    short_names(&names).into_iter().map(|name| has_others.then_some(name)).collect()
 }

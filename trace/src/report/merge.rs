@@ -72,7 +72,7 @@ impl Ranking {
     }
 }
 
-/// A rank's finding without its wait for stragglers, if what is left is material.
+/// A rank's finding without what the comparison of ranks explains, if what is left is material.
 fn unclaimed(
     trace: &TraceReport,
     finding: &Finding,
@@ -83,7 +83,7 @@ fn unclaimed(
         return Some(finding.clone());
     };
     let cost = finding.cost? - claimed;
-    let title = format!("{}; its wait for stragglers is counted apart", finding.title);
+    let title = format!("{}; stragglers and slow collectives are counted apart", finding.title);
     (cost >= trace.summary.span.per(MATERIAL_PART)).then(|| Finding {
         title,
         cost: Some(cost),

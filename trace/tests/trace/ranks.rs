@@ -132,6 +132,7 @@ fn extra_work_is_named_as_the_stragglers_cause_and_not_counted_again() {
 fn a_collective_that_is_slow_on_every_rank_is_slow_and_blames_no_rank() {
     let report = report(&job(4, 12, |round| if round == 4 { 2100 } else { 100 }, |_, _| (0, 1000)));
     assert_eq!(findings(&report, "slow_collective")[0]["cost_us"], 2000.0);
+    assert_eq!(findings(&report, "exposed_communication")[0]["cost_us"], 12.0 * 100.0);
     assert_eq!(stragglers(&report), json!([[]]));
 }
 

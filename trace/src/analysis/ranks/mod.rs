@@ -42,6 +42,9 @@ pub struct Ranks {
     pub collectives: Vec<CollectiveRow>,
     /// Sentences on what could not be compared.
     pub notes: Vec<String>,
+    /// How much of each rank's communication the findings on collectives account for.
+    #[serde(skip)]
+    pub(crate) claims: BTreeMap<u32, Nanos>,
 }
 
 /// One rank beside the others.
@@ -103,8 +106,19 @@ impl Ranks {
         }
         findings.extend(unexplained.first().map(|most| most.finding(unexplained.len() - 1)));
 
-        let mut collectives: Vec<_> =
-            meetings.iter().flat_map(|own| collectives::rows(own, least, findings)).collect();
+        let (mut collectives, mut claims) = (Vec::new(), BTreeMap::new());
+        for (rank, wait) in stragglers.iter().flat_map(|straggler| &straggler.waits) {
+            *claims.entry(*rank).or_default() += *wait;
+        }
+        for (group, own) in groups.iter().zip(&meetings) {
+            let mut slow = Vec::new();
+            collectives.extend(collectives::rows(own, least, &mut slow));
+            let excess: Nanos = slow.iter().filter_map(|finding| finding.cost).sum();
+            for member in &group.members {
+                *claims.entry(member.rank()).or_default() += excess;
+            }
+            findings.extend(slow);
+        }
         collectives.sort_by_key(|row| Reverse(row.transfer + row.wait));
         let mut notes = notes(ranks, &groups);
         if collectives.len() > MOST_COLLECTIVE_ROWS {
@@ -119,13 +133,14 @@ impl Ranks {
             unequal_work,
             collectives,
             notes,
+            claims,
         })
     }
 
-    /// How much of a rank's finding of this kind is a wait that a straggler's finding claims.
+    /// How much of a rank's finding of this kind is claimed by a straggler or a slow collective.
     pub(crate) fn claimed(&self, rank: Option<u32>, kind: &str) -> Nanos {
-        let stragglers = self.stragglers.iter().filter(|_| kind == "exposed_communication");
-        stragglers.filter_map(|straggler| straggler.waits.get(&rank?).copied()).sum()
+        let rank = rank.filter(|_| kind == "exposed_communication");
+        rank.and_then(|rank| self.claims.get(&rank).copied()).unwrap_or_default()
     }
 }
 
