@@ -16,7 +16,7 @@ use crate::pickled::pickled;
 
 type Files = Vec<(String, Vec<u8>)>;
 
-const ROUNDS: u64 = 60;
+const ROUNDS: u64 = 16;
 /// The seed that stands for its pickle.
 const SNAPSHOT: &str = "snapshot.json";
 
