@@ -76,9 +76,9 @@ pub(super) fn words(kind: CauseKind, event: Option<&str>) -> String {
             _ => name.to_owned(),
         },
         (CauseKind::DataLoader, _) => "the data loader".into(),
-        (CauseKind::LaunchLatency, _) => "launch latency".into(),
+        (CauseKind::LaunchLatency, _) => "the wait from launch to start".into(),
         (CauseKind::DeviceWait, _) => "a wait on the device".into(),
         (CauseKind::Unknown, _) => "an unknown cause".into(),
-        _ => "untraced host code".into(),
+        _ => "untraced code".into(),
     }
 }

@@ -25,6 +25,8 @@ const LEAST_SHARE: f64 = 0.1;
 const MOST_PATTERNS: usize = 3;
 /// A layer is odd if its kernels take this many times the median.
 const SLOW: f64 = 1.25;
+/// Where layers of several kinds take turns, the period is up to this many of them.
+const MOST_KINDS: usize = 4;
 const MOST_ODD: usize = 10;
 const MOST_NAMES: usize = 64;
 
@@ -109,6 +111,7 @@ struct Stream<'a> {
 
 /// The pieces between the runs of one kernel.
 struct Pattern {
+    cuts: Vec<usize>,
     usual: Range<usize>,
     layers: Vec<Range<usize>>,
     /// The kernel time of the pieces that equal the usual one.
@@ -160,20 +163,37 @@ impl<'a> Stream<'a> {
             runs.entry(self.kernels[at].name).or_default().push(at);
         }
         let mut patterns: Vec<_> = (runs.values())
-            .filter_map(|cuts| self.cut(cuts, range.end))
+            .filter(|cuts| cuts.len() >= FEWEST_REPEATS)
+            .filter_map(|cuts| {
+                let every = |stride| cuts.iter().copied().step_by(stride).collect();
+                (1..=MOST_KINDS).find_map(|stride| self.cut(every(stride), range.end))
+            })
             .filter(|pattern| self.share(pattern.matched) >= Some(LEAST_SHARE))
             .collect();
         patterns.sort_by_key(|pattern| Reverse(pattern.matched));
         // A loop around the model, such as denoising, repeats too. Its layers are inside it.
-        patterns.into_iter().reduce(|best, next| {
+        let best = patterns.into_iter().reduce(|best, next| {
             let inside = next.usual.len() * FEWEST_REPEATS <= best.usual.len()
                 && next.layers.len() >= best.layers.len() * FEWEST_REPEATS
                 && next.matched >= best.matched.per(2);
             if inside { next } else { best }
-        })
+        })?;
+        Some(self.align(best, range))
     }
 
-    fn cut(&self, cuts: &[usize], end: usize) -> Option<Pattern> {
+    /// Moves the cuts back to where the repetition begins, if that makes the last layer whole.
+    fn align(&self, pattern: Pattern, range: &Range<usize>) -> Pattern {
+        let first = &pattern.layers[0];
+        let name = |at: usize| self.kernels[at].name;
+        let shift = (1..first.len().min(first.start - range.start + 1))
+            .take_while(|back| name(first.start - back) == name(first.end - back))
+            .count();
+        let cuts = pattern.cuts.iter().filter_map(|cut| cut.checked_sub(shift));
+        let moved = self.cut(cuts.filter(|cut| *cut >= range.start).collect(), range.end);
+        moved.filter(|moved| moved.layers.len() > pattern.layers.len()).unwrap_or(pattern)
+    }
+
+    fn cut(&self, cuts: Vec<usize>, end: usize) -> Option<Pattern> {
         let mut pieces: Vec<_> = cuts.windows(2).map(|pair| pair[0]..pair[1]).collect();
         let mut kinds = IndexMap::<_, (usize, Range<usize>), FxBuildHasher>::default();
         for piece in pieces.iter().filter(|piece| piece.len() >= FEWEST_KERNELS) {
@@ -199,7 +219,8 @@ impl<'a> Stream<'a> {
         let same = || layers.iter().filter(|piece| is_usual(piece));
         let repeats = same().count();
         let matched = same().map(|piece| self.time(piece)).sum();
-        (repeats >= FEWEST_REPEATS && repeats * 2 > layers.len()).then_some(Pattern {
+        (repeats >= FEWEST_REPEATS && repeats * 3 >= layers.len() * 2).then_some(Pattern {
+            cuts,
             usual,
             layers,
             matched,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::blame::Host;
@@ -105,7 +106,7 @@ pub(super) fn measure(study: &Study, tracks: &[Track]) -> Vec<StepTime> {
     let mut steps: Vec<StepTime> = Vec::new();
     for (index, step) in study.steps.list.iter().enumerate() {
         let device = step.device.unwrap_or_default();
-        let mut start = steps.last().map_or(device.start, |last| last.span().end);
+        let mut start = steps.last().map_or_else(|| first_start(study), |last| last.span().end);
         // Before a prefill, an engine may have had no request to serve.
         if step.stage == Some(Stage::Prefill) {
             start = start.max(step.host.unwrap_or(device).start.min(device.start));
@@ -138,6 +139,26 @@ pub(super) fn measure(study: &Study, tracks: &[Track]) -> Vec<StepTime> {
         }
     }
     steps
+}
+
+/// When the first step's work began, or if its streams still ran earlier work, when that ended.
+fn first_start(study: &Study) -> Nanos {
+    let mut earlier = FxHashMap::default();
+    let mut started = FxHashSet::default();
+    let mut start = study.steps.list.first().and_then(|step| step.device).unwrap_or_default().start;
+    for (at, work) in study.timeline.work.iter().enumerate() {
+        let stream = (work.device, work.stream);
+        match study.steps.of(at) {
+            None => {
+                earlier.insert(stream, work.span.end);
+            }
+            Some(0) if started.insert(stream) => {
+                start = earlier.get(&stream).map_or(start, |end| start.max(*end));
+            }
+            Some(_) => {}
+        }
+    }
+    start
 }
 
 /// The steps of each stage, shortest first.

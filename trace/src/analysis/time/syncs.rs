@@ -17,6 +17,8 @@ use crate::{Nanos, Timeline};
 const MOST_ROWS: usize = 20;
 /// How far the host's clock may lag the device's.
 const SKEW: Nanos = Nanos::from_micros(10);
+/// Two calls that are closer than this wait for the same thing.
+const SAME_COPY: Nanos = Nanos::from_micros(50);
 /// How many callers up an operator is looked for.
 const MOST_CALLERS: usize = 16;
 
@@ -141,8 +143,18 @@ impl Syncs {
                 let drained = call.thread == thread
                     && call.span.end + SKEW >= gap.span.start
                     && call.span.end <= timeline.event(launch).span.start;
-                let waited = call.span.end.min(gap.span.start) - call.span.start;
-                drained.then(|| (row_of_call[at - 1], waited.min(gap.span.length())))
+                // A blocking copy is two calls of one operator, and either may do the waiting.
+                let partner = at.checked_sub(2).filter(|before| {
+                    let other = timeline.event(calls[*before]);
+                    other.parent.is_some()
+                        && other.parent == call.parent
+                        && other.span.length() > call.span.length()
+                        && call.span.start - other.span.end < SAME_COPY
+                });
+                let at = partner.unwrap_or(at - 1);
+                let waited =
+                    call.span.end.min(gap.span.start) - timeline.event(calls[at]).span.start;
+                drained.then(|| (row_of_call[at], waited.min(gap.span.length())))
             });
             if let Some((row, idle)) = found {
                 rows[row].idle_after += idle;

@@ -128,17 +128,17 @@ fn by_launch(timeline: &Timeline, ranges: &Ranges, steps: &[Range]) -> Vec<Optio
     };
     let mut found: Vec<_> = timeline.work.iter().map(step_of).collect();
 
-    // Work whose launch was lost joins the step before it on its stream, or else on its device, if
-    // that step is still running. What leads the trace was launched before any recorded step.
+    // Work whose launch was lost joins the step before it on its stream, if that step is still
+    // running. What leads a stream was launched before any recorded step.
     let spans = device_spans(&timeline.work, &found, steps.len());
     let mut latest = FxHashMap::default();
     for (work, step) in timeline.work.iter().zip(&mut found) {
-        let tracks = [(work.device, Some(work.stream)), (work.device, None)];
+        let stream = (work.device, work.stream);
         if let Some(step) = *step {
-            latest.extend(tracks.map(|track| (track, step)));
+            latest.insert(stream, step);
         } else if work.launch.is_none() {
-            *step = (tracks.iter().filter_map(|track| latest.get(track).copied()))
-                .find(|step| spans[*step].is_some_and(|span| span.contains(work.span.start)));
+            *step = (latest.get(&stream).copied())
+                .filter(|step| spans[*step].is_some_and(|span| span.contains(work.span.start)));
         }
     }
     found

@@ -171,8 +171,8 @@ pub(super) fn device_wait(host: &Host, gaps: &[Gap]) -> Option<Finding> {
         Site::of_work(host.study, worst.next),
     );
     let fix = "See what its stream waits for: an event of another device, another process on this \
-               one, or a kernel that is being loaded. At the start of a trace it is often earlier \
-               work that was not recorded, and then nothing is lost.";
+               one, or a kernel that is being loaded. It can also be work that the trace leaves \
+               out, as when it was cut from a longer one, and then nothing is lost.";
     let cost = gaps.iter().map(|gap| gap.span.length()).sum();
     Some(at_most(measured("device_wait", title, cost, fix, cite_gaps(timeline, gaps))))
 }

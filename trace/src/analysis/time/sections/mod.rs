@@ -1,9 +1,8 @@
 //! The figures about time as people read them.
 
-use super::{
-    Breakdown, Cause, CauseKind, HostMemory, Launches, Listed, Occupancy, Part, StepTimes,
-    Synchronization, Time,
-};
+mod host;
+
+use super::{Breakdown, HostMemory, Listed, Occupancy, Part, StepTimes, Time};
 use crate::document::{Axis, Block, Cell, Chart, Section, Series, Table};
 use crate::study::Stage;
 
@@ -60,14 +59,6 @@ fn series(bars: &[Breakdown]) -> Vec<Series> {
     series.into()
 }
 
-fn fault(cause: &Cause) -> Cell {
-    Cell::text(match cause.kind {
-        CauseKind::DeviceWait => "device",
-        CauseKind::Unknown => "unknown",
-        _ => "host",
-    })
-}
-
 impl Time {
     /// Its part of the document.
     pub fn sections(&self) -> Vec<Section> {
@@ -76,9 +67,9 @@ impl Time {
         }
         let sections = [
             self.breakdown_section(),
-            self.idle_section(),
-            self.launches.as_ref().and_then(launches),
-            self.synchronizations.as_ref().and_then(synchronizations),
+            host::idle(self),
+            self.launches.as_ref().and_then(host::launches),
+            self.synchronizations.as_ref().and_then(host::synchronizations),
             self.steps.as_ref().and_then(steps),
             self.layers_section(),
             self.copies_section(),
@@ -123,52 +114,6 @@ impl Time {
             "Time breakdown",
             [table("Time breakdown", columns, rows), Some(Block::Chart(chart))],
         )
-    }
-
-    fn idle_section(&self) -> Option<Section> {
-        let idle = &self.idle;
-        idle.longest.first()?;
-        let linked = idle.host.is_some();
-        let totals = figures([
-            ("Gaps", Cell::count(idle.gap_count)),
-            ("Waiting for the host", Cell::maybe(idle.host, Cell::Time)),
-            ("Waiting on the device", Cell::maybe(idle.device_wait, Cell::Time)),
-            (
-                "Cause unknown",
-                Cell::maybe(Some(idle.unknown).filter(|time| time.0 > 0), Cell::Time),
-            ),
-        ]);
-        let note = (!linked).then(|| {
-            Block::Text("The trace has no launches, so it does not tell the causes.".into())
-        });
-        let causes = idle.causes.rows.iter().filter(|_| linked).map(|cause| {
-            [
-                Cell::code(&cause.name),
-                fault(cause),
-                Cell::Time(cause.time),
-                Cell::maybe(cause.time.share_of(self.breakdown.idle), Cell::Share),
-                code(cause.line.as_ref()),
-            ]
-        });
-        let gaps = idle.longest.iter().map(|gap| {
-            [
-                Cell::count(gap.device),
-                Cell::Time(gap.start),
-                Cell::Time(gap.duration),
-                Cell::maybe(gap.cause.as_ref().filter(|_| linked), |cause| {
-                    Cell::code(cause.to_string())
-                }),
-                Cell::code(&gap.next),
-            ]
-        });
-        let blocks = [
-            totals,
-            note,
-            table("Idle causes", ["Cause", "Side", "Idle", "Share of idle", "Line"], causes),
-            left_out(&idle.causes, "causes"),
-            table("Longest gaps", ["Device", "Start", "Length", "Main cause", "Next work"], gaps),
-        ];
-        section("Idle time", blocks)
     }
 
     fn layers_section(&self) -> Option<Section> {
@@ -244,47 +189,6 @@ impl Time {
         });
         section("Copies", [table("Copies", columns, rows)])
     }
-}
-
-fn launches(launches: &Launches) -> Option<Section> {
-    let early = Some(launches.early_count).filter(|count| *count > 0);
-    let totals = figures([
-        ("Launch delay p50", Cell::Time(launches.delay_p50)),
-        ("Launch delay p99", Cell::Time(launches.delay_p99)),
-        ("Longest launch delay", Cell::Time(launches.delay_max)),
-        ("Launch-bound time", Cell::Time(launches.bound)),
-        ("Idle while launch-bound", Cell::Time(launches.bound_idle)),
-        ("Kernels that start before their launch", Cell::maybe(early, Cell::count)),
-    ]);
-    let columns = ["Device", "Start", "Length", "Idle", "Late launches", "First work"];
-    let rows = launches.stretches.rows.iter().map(|stretch| {
-        [
-            Cell::count(stretch.device),
-            Cell::Time(stretch.start),
-            Cell::Time(stretch.duration),
-            Cell::Time(stretch.idle),
-            Cell::count(stretch.late_launches),
-            Cell::code(&stretch.first),
-        ]
-    });
-    let stretches = table("Launch-bound stretches", columns, rows);
-    section("Launches", [totals, stretches, left_out(&launches.stretches, "stretches")])
-}
-
-fn synchronizations(syncs: &Listed<Synchronization>) -> Option<Section> {
-    let columns = ["Call", "Count", "Host blocked", "Idle after", "Operator", "Line"];
-    let rows = syncs.rows.iter().map(|row| {
-        [
-            Cell::code(&row.call),
-            Cell::count(row.count),
-            Cell::Time(row.blocked),
-            Cell::Time(row.idle_after),
-            code(row.site.operator.as_ref()),
-            code(row.site.line.as_ref()),
-        ]
-    });
-    let blocks = [table("Synchronisations", columns, rows), left_out(syncs, "places")];
-    section("Host synchronisations", blocks)
 }
 
 fn steps(steps: &StepTimes) -> Option<Section> {
