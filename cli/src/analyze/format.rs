@@ -47,7 +47,7 @@ pub struct Args {
 impl Args {
     /// None for standard output.
     pub fn file(&self) -> Option<&Path> {
-        self.output.as_deref().filter(|path| *path != "-")
+        self.output.as_deref().filter(|path| *path != "-" && *path != "/dev/stdout")
     }
 
     pub fn format(&self) -> Format {
