@@ -184,8 +184,9 @@ fn large_replies_are_cut_and_failures_are_explained() {
     let row = kernels["rows"][0].as_array().unwrap();
     assert!(row.contains(&json!("sgemm_nn")) && row.contains(&json!("1.20 ms")), "{kernels}");
     assert_eq!(kernels["cut"], "only 1 of 2 rows are shown");
-    let changes = mcp.call("analyze_trace", json!({"path": path, "baseline": baseline}));
-    assert!(changes.to_string().contains("200 µs"), "{changes}");
+    let changes = json!({"path": path, "baseline": baseline, "part": "baseline"});
+    let rows = mcp.call("analyze_trace", changes)["rows"].to_string();
+    assert!(rows.contains("sgemm_nn") && rows.contains("200 µs"), "{rows}");
     for (arguments, words) in [
         (json!({"path": path, "part": "lunch"}), "use one of Findings"),
         (json!({"path": folder.path().join("absent")}), "absent: cannot read it"),
