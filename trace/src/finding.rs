@@ -30,8 +30,9 @@ impl Finding {
     pub const MOST_EVIDENCE: usize = 5;
 
     /// Sorts the costliest first. Running out of memory has no cost in time, but outweighs any.
-    pub(crate) fn order(&self) -> (bool, std::cmp::Reverse<Option<Nanos>>) {
-        (self.kind != "out_of_memory", std::cmp::Reverse(self.cost))
+    /// Of the others without a cost, a hole in the trace comes first.
+    pub(crate) fn order(&self) -> (bool, std::cmp::Reverse<Option<Nanos>>, bool) {
+        (self.kind != "out_of_memory", std::cmp::Reverse(self.cost), self.kind != "unrecorded_work")
     }
 }
 

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use super::TraceReport;
-use crate::analysis::ranks::{MATERIAL_PART, Ranks};
+use crate::analysis::ranks::{ASK_FOR_RANKS, MATERIAL_PART, Ranks, SEE_RANKS};
 use crate::{Finding, Nanos};
 
 /// Words that vary with a figure, and so do not tell two findings apart.
@@ -58,6 +58,9 @@ impl Ranking {
             let least = alike[alike.len() - 1].1.cost;
             let scope = scope(&ranks, traces.len(), worst.source.rank.unwrap_or(0), least);
             finding.title = format!("{} ({scope})", finding.title.trim_end_matches('.'));
+            if comparison.is_some() {
+                finding.fix = finding.fix.replace(ASK_FOR_RANKS, SEE_RANKS);
+            }
             for evidence in &mut finding.evidence {
                 evidence.rank = evidence.rank.or(worst.source.rank);
             }

@@ -88,6 +88,10 @@ fn a_late_rank_is_found_without_a_common_clock_and_costs_the_wait() {
     // The wait is not claimed a second time, as communication that no compute hides.
     assert_eq!(findings(&report["traces"][0], "exposed_communication")[0]["cost_us"], 12.0 * 400.0);
     assert_eq!(findings(&report, "exposed_communication")[0]["cost_us"], 12.0 * 100.0);
+    let asks = |report| {
+        findings(report, "exposed_communication")[0]["fix"].to_string().contains("together")
+    };
+    assert_eq!([asks(&report["traces"][0]), asks(&report)], [true, false]);
     let ranks = &report["ranks"][0];
     assert_eq!(column(&ranks["per_rank"], "waited_us"), json!([3600.0, 3600.0, 0.0, 3600.0]));
     assert_eq!(ranks["unequal_work"], json!([]));

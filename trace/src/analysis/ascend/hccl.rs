@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::npu::Npu;
+use crate::analysis::ranks::ASK_FOR_RANKS;
 use crate::intervals::Intervals;
 use crate::read::ascend::Transfer;
 use crate::{Evidence, Finding, Nanos};
@@ -191,10 +192,10 @@ fn stalls(npu: &Npu) -> Option<Finding> {
         ),
         cost: has_cost.then_some(elapsed - transit),
         cost_is_upper_bound: has_cost,
-        fix:
-            "Bandwidth is not the limit. Analyse all ranks' folders together to find the rank that \
-              arrives last, and even out the work before the collective."
-                .into(),
+        fix: format!(
+            "Bandwidth is not the limit. {ASK_FOR_RANKS} If so, even out the work before the \
+             collective."
+        ),
         evidence: evidence.collect(),
     })
 }

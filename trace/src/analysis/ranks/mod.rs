@@ -19,6 +19,11 @@ pub use work::Excess;
 
 use crate::{Evidence, Finding, Nanos};
 
+/// The advice on a wait that one rank's trace cannot explain.
+pub(crate) const ASK_FOR_RANKS: &str = "Analyse all the ranks together to see whether one is late.";
+/// What replaces it once ranks have been compared.
+pub(crate) const SEE_RANKS: &str = "The comparison of ranks shows whether one of them is late.";
+
 /// A cost is material from this part of the median rank's span.
 pub(crate) const MATERIAL_PART: usize = 100;
 const MOST_COLLECTIVE_ROWS: usize = 200;

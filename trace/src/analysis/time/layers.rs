@@ -21,6 +21,8 @@ const FEWEST_REPEATS: usize = 3;
 const FEWEST_KERNELS: usize = 2;
 /// Of the stream's kernel time.
 const LEAST_SHARE: f64 = 0.1;
+/// Of that time, for the patterns together. Less is a loop somewhere, such as the optimizer's.
+const LEAST_TOTAL_SHARE: f64 = 0.5;
 /// Forward, backward, and one more.
 const MOST_PATTERNS: usize = 3;
 /// A layer is odd if its kernels take this many times the median.
@@ -95,6 +97,10 @@ pub(super) fn find(study: &Study, steps: &[StepTime]) -> Vec<Layers> {
         let Some(kernels) = streams.into_values().max_by_key(Vec::len) else { continue };
         let stream = Stream::new(kernels);
         let patterns = stream.patterns();
+        let layers = patterns.iter().flat_map(|pattern| &pattern.layers);
+        if stream.share(layers.map(|layer| stream.time(layer)).sum()) < Some(LEAST_TOTAL_SHARE) {
+            continue;
+        }
         found.extend(
             patterns.iter().filter_map(|pattern| stream.describe(study, pattern, stage, step)),
         );
@@ -190,7 +196,21 @@ impl<'a> Stream<'a> {
             .count();
         let cuts = pattern.cuts.iter().filter_map(|cut| cut.checked_sub(shift));
         let moved = self.cut(cuts.filter(|cut| *cut >= range.start).collect(), range.end);
+        let moved = moved.map(|moved| self.with_short_last(moved, range.end));
         moved.filter(|moved| moved.layers.len() > pattern.layers.len()).unwrap_or(pattern)
+    }
+
+    /// Adds a last layer that stops in its final quarter. A compiler moves each layer's opening
+    /// kernels to the end of the one before, so the last has none.
+    fn with_short_last(&self, mut pattern: Pattern, end: usize) -> Pattern {
+        let start = pattern.layers[pattern.layers.len() - 1].end;
+        let same = (pattern.usual.clone().zip(start..end))
+            .take_while(|(usual, own)| self.kernels[*usual].name == self.kernels[*own].name)
+            .count();
+        if same * 4 >= pattern.usual.len() * 3 {
+            pattern.layers.push(start..start + same);
+        }
+        pattern
     }
 
     fn cut(&self, cuts: Vec<usize>, end: usize) -> Option<Pattern> {

@@ -111,8 +111,8 @@ pub(super) fn measure(study: &Study, tracks: &[Track]) -> Vec<StepTime> {
         if step.stage == Some(Stage::Prefill) {
             start = start.max(step.host.unwrap_or(device).start.min(device.start));
         }
-        let span = Span { start, end: device.end.max(start) };
-        let duration = span.length();
+        let span = study.steps.after_backlog(Span { start, end: device.end.max(start) });
+        let (start, duration) = (span.start, span.length());
         steps.push(StepTime {
             index,
             name: step.name.clone(),

@@ -41,7 +41,8 @@ impl<'a> Turns<'a> {
         let (mut list, mut last_end) = (Vec::new(), None);
         for (group, members) in groups {
             let spans = || members.iter().map(|at| timeline.work[*at].span);
-            let span = spans().reduce(Span::hull).unwrap_or_default();
+            let span = steps.after_backlog(spans().reduce(Span::hull).unwrap_or_default());
+            let busy: Nanos = spans().collect::<Intervals>().within(span).map(Span::length).sum();
             let before = last_end.replace(span.end).filter(|end| shared_clock && *end <= span.end);
             let listed = generation.map(|generation| &generation.tokens[group]);
             let step = generation.is_none().then(|| &steps.list[group]);
@@ -59,7 +60,7 @@ impl<'a> Turns<'a> {
                 requests: step.and_then(|step| step.requests),
                 start: span.start,
                 latency: span.length(),
-                idle: span.length() - spans().collect::<Intervals>().length(),
+                idle: span.length() - busy,
                 interval: before.map(|end| span.end - end),
             };
             list.push(Turn { token, times: times.into_iter().collect() });

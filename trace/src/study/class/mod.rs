@@ -128,8 +128,10 @@ fn classify(signature: &Signature) -> (Class, Words) {
         let words = Words::new(function);
         return (look_up(table::GENERATED, &words).unwrap_or(plain), words);
     }
-    // An Ascend kernel is named `aclnnInterface_Implementation_Type`.
-    let own = function.rsplit('_').next().filter(|_| function.starts_with("aclnn"));
+    // An Ascend kernel is named `aclnnInterface_Implementation_Type`, and the task that clears a
+    // node's output is `Node_MemSet`.
+    let typed = function.starts_with("aclnn") || function.ends_with("_MemSet");
+    let own = function.rsplit('_').next().filter(|_| typed);
     let mut own = own.unwrap_or(function).to_owned();
     for (switched, position, part) in table::SWITCHES {
         if function == switched && signature.argument(position) == Some("false") {

@@ -1,5 +1,6 @@
 //! The steps of a trace, and for a serving engine the stage of each.
 
+mod backlog;
 mod marker;
 mod ranges;
 
@@ -57,6 +58,7 @@ pub struct Step {
 pub struct Steps {
     /// The steps that ran anything on a device, in order.
     pub list: Vec<Step>,
+    backlog: Option<Span>,
     of_work: Vec<Option<u32>>,
     stage_of_file: Option<Stage>,
 }
@@ -92,12 +94,23 @@ impl Steps {
             }
         }
         let of_work = found.into_iter().map(|step| positions[step?]).collect();
-        Self { list, of_work, stage_of_file }
+        Self { list, backlog: backlog::find(timeline), of_work, stage_of_file }
     }
 
     /// Whether an annotation of this name marks a step.
     pub fn is_marker(name: &str) -> bool {
         Marker::parse(name).is_some()
+    }
+
+    /// When the trace opens with a wait for work that was queued before it began.
+    pub fn backlog(&self) -> Option<Span> {
+        self.backlog
+    }
+
+    /// A step's time on the devices, from when any work queued before the trace had ended.
+    pub fn after_backlog(&self, span: Span) -> Span {
+        let end = self.backlog.map(|backlog| backlog.end).filter(|end| *end <= span.end);
+        Span { start: end.map_or(span.start, |end| end.max(span.start)), ..span }
     }
 
     /// The position in `list` of the step that launched the work at a position.

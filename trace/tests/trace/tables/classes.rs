@@ -56,7 +56,7 @@ const KERNELS: &[(Class, &[&str])] = &[
     (Class::Embedding, &["void fbgemm_gpu::permute_2D_data_kernel<int>(int)"]),
     (Class::Activation, &["triton_poi_fused_addmm_gelu_3", "SwiGlu"]),
     (Class::Elementwise, &["triton_poi_fused__scaled_dot_product_flash_attention_view_1"]),
-    (Class::Memory, &["aclnnAddmm_CastAiCore_Cast", "TransData"]),
+    (Class::Memory, &["aclnnAddmm_CastAiCore_Cast", "Conv2DBackpropFilter6_MemSet", "TransData"]),
     (Class::Other, &["void my_solver<cutlass::gemm::GemmShape<1> >(Attention*)", "property", ""]),
 ];
 

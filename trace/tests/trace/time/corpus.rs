@@ -13,12 +13,12 @@ fn report(corpus: &std::path::Path, name: &str) -> Value {
 #[test]
 fn real_serving_traces_get_their_stages_and_layers() {
     let corpus = require!(Tool::Corpus);
-    // Qwen3-8B has 36 layers.
+    // Qwen3-8B has 36 layers, and gpt-oss-20b has 24, which can take turns in pairs.
     for (name, expected, layers) in [
         ("sglang_qwen3_decode", json!(["decode", 32, 555]), Some(36)),
         ("sglang_qwen3_prefilldecode", json!(["prefill", 15, 527]), Some(36)),
-        ("vllm_decode_full_graph", json!(["decode", 32, 425]), None),
-        ("vllm_prefilldecode_piecewise", json!(["mixed", 46, 413]), None),
+        ("vllm_decode_full_graph", json!(["decode", 32, 425]), Some(12)),
+        ("vllm_prefilldecode_piecewise", json!(["mixed", 46, 413]), Some(24)),
         ("b200_eager_rank0of8", json!(["prefill", 1, 768]), None),
     ] {
         let report = report(&corpus, name);
@@ -50,4 +50,5 @@ fn work_that_was_queued_before_the_trace_began_is_in_no_step() {
     let report = report(&require!(Tool::Corpus), "a100_graphs_triton_nccl_rank0of16");
     assert_eq!(times(&report["steps"], "kernel_count"), [1075; 5]);
     assert!(rows(&report["steps"]["outliers"]).is_empty());
+    assert_eq!(report["findings"][0]["kind"], "exposed_communication");
 }

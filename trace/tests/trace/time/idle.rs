@@ -125,3 +125,43 @@ fn a_trace_without_host_events_has_no_figure_that_needs_them() {
     }
     assert_eq!([cost(&report, "device_wait"), cost(&report, "host_bound")], [None; 2]);
 }
+
+#[test]
+fn a_wait_for_work_queued_before_the_trace_is_no_cost_and_in_no_step() {
+    let mut made = Made::default();
+    made.host("user_annotation", "step[DECODE bs=1]", 0, 100);
+    made.kernel("prepare", 2, 10, 5).launched_at(1);
+    made.kernel("forward", 3, 50_000, 1000).launched_at(40);
+    let report = made.report();
+    assert!(title(&report, "unrecorded_work").contains("50.0 ms at its start"));
+    assert!(rows(&report["findings"]).iter().all(|finding| finding.get("cost_us").is_none()));
+    assert_eq!(times(&report["steps"], "duration_us"), [1000]);
+    assert_eq!(micros(&report["tokens"]["latency"]["max_us"]), 1000);
+}
+
+#[test]
+fn a_pause_inside_a_graphs_replay_is_missing_work_and_one_only_before_it_is_a_wait() {
+    let report = |second| {
+        let mut made = Made::default();
+        made.kernel("a", 7, 10, 90).launched_at(0);
+        made.host("cuda_runtime", "cudaGraphLaunch", 20, 5).with("correlation", 99);
+        made.kernel("b", 7, 400, 100).with("correlation", 99);
+        made.kernel("c", 7, second, 100).with("correlation", 99);
+        made.report()
+    };
+    let (paused, whole) = (report(1000), report(500));
+    assert!(title(&paused, "unrecorded_work").contains("800 µs inside graph replays"));
+    assert_eq!([cost(&paused, "device_wait"), cost(&whole, "device_wait")], [None, Some(300)]);
+    assert!(finding(&whole, "unrecorded_work").is_none());
+}
+
+#[test]
+fn a_slow_call_gets_its_own_fix_beside_a_far_larger_cause() {
+    let mut made = Made::default();
+    made.kernel("a", 7, 10, 90).launched_at(0);
+    made.host("cpu_op", "aten::sort", 100, 9000).host("cuda_runtime", "cudaMalloc", 9100, 500);
+    made.kernel("b", 7, 9602, 10).launched_at(9600);
+    let second = &made.report()["findings"][1];
+    assert_eq!(micros(&second["cost_us"]), 500);
+    assert!(second["fix"].as_str().unwrap().starts_with("Allocate once"));
+}

@@ -97,3 +97,14 @@ fn the_period_is_the_layer_and_not_a_part_of_it_or_a_loop_around_it() {
     assert_eq!(shapes(&layers("abc abc abc abc l wxyz wxyz wxyz wxyz")), [(4, 3), (4, 4)]);
     assert!(rows(&layers("abcdefghijklmnop")).is_empty());
 }
+
+#[test]
+fn a_last_layer_without_its_final_kernels_counts() {
+    assert_eq!(shapes(&layers("x abcdefgh abcdefgh abcdefgh abcdefgh abcdef yz")), [(5, 8)]);
+    assert_eq!(shapes(&layers("x abcdefgh abcdefgh abcdefgh abcdefgh abc yz")), [(4, 8)]);
+}
+
+#[test]
+fn a_loop_in_a_small_part_of_a_step_is_not_its_layers() {
+    assert!(rows(&layers("DEFGH abc abc abc abc")).is_empty());
+}

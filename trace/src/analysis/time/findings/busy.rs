@@ -1,6 +1,7 @@
 //! Findings about work that holds a device up.
 
 use super::{at_most, measured};
+use crate::analysis::ranks::ASK_FOR_RANKS;
 use crate::analysis::time::breakdown::{Track, is_communication};
 use crate::analysis::time::site::costliest;
 use crate::analysis::time::{Copies, Direction, HostMemory, Occupancy, Outlier, Part, Site, Time};
@@ -45,7 +46,7 @@ pub(super) fn slow_steps(outliers: &[Outlier], idle: Nanos) -> Option<Finding> {
             "Compare the step's input shapes with the others', and pad or bucket them. If they are \
              equal, look for autotuning or a throttled clock."
         }
-        Part::Communication => "Another rank was probably late. Analyse all the ranks together.",
+        Part::Communication => &format!("It may have waited for another rank. {ASK_FOR_RANKS}"),
         Part::Copies => {
             "Move the step's extra copies to a stream of their own, from pinned memory."
         }
@@ -76,13 +77,15 @@ pub(super) fn exposed_communication(
     let all: Nanos = time.devices.iter().map(|device| device.communication).sum();
     let cost = time.breakdown.communication;
     let title = format!(
-        "No compute hides {:.0}% of the communication, most of all {}",
+        "Communication runs with no compute to hide it for {:.0}% of its time, most of all {}",
         cost.share_of(all)? * 100.0,
         name_and_site(study, *worst.first()?),
     );
-    let fix = "Start the collective earlier and wait for it later (async_op=True, smaller buckets, \
-               prefetching), or send fewer bytes. Its time includes waiting for other ranks, so \
-               analyse all the ranks together to rule out a straggler.";
+    let fix = format!(
+        "Start the collective earlier and wait for it later (async_op=True, smaller buckets, \
+         prefetching), or send fewer bytes. Its time includes waiting for other ranks. \
+         {ASK_FOR_RANKS}"
+    );
     Some(measured("exposed_communication", title, cost, fix, cite(study, &worst)))
 }
 

@@ -49,7 +49,10 @@ fn cite<'a>(timeline: &'a Timeline, causes: &'a [Cause]) -> impl Iterator<Item =
     })
 }
 
-fn cite_gaps<'a>(timeline: &'a Timeline, gaps: &[Gap]) -> impl Iterator<Item = Evidence> + 'a {
+pub(super) fn cite_gaps<'a>(
+    timeline: &'a Timeline,
+    gaps: &[Gap],
+) -> impl Iterator<Item = Evidence> + 'a {
     longest(gaps.iter().copied(), Finding::MOST_EVIDENCE).into_iter().map(|gap| {
         let next = Evidence::work(timeline, &timeline.work[gap.next]);
         Evidence {
@@ -72,8 +75,12 @@ pub(super) fn host_bound(host: &Host, gaps: &[Gap], least: Nanos) -> Vec<Finding
     let (loader, others): (Vec<_>, Vec<_>) = (host.causes(gaps.iter().copied()).into_iter())
         .partition(|cause| cause.kind == CauseKind::DataLoader);
     let large = total(&others).per(OWN_FINDING).max(least);
-    let (own, rest): (Vec<_>, Vec<_>) = (others.into_iter())
-        .partition(|cause| cause.time >= large && cause.kind != CauseKind::LaunchLatency);
+    let (own, rest): (Vec<_>, Vec<_>) = others.into_iter().partition(|cause| match cause.kind {
+        CauseKind::LaunchLatency => false,
+        // Less Python does not cure a slow call.
+        CauseKind::Call if fix_for_call(cause).is_some() => cause.time >= least,
+        _ => cause.time >= large,
+    });
 
     let mut findings: Vec<_> = loader.iter().map(|cause| data_loader(host.study, cause)).collect();
     for cause in &own {
@@ -96,11 +103,15 @@ pub(super) fn host_bound(host: &Host, gaps: &[Gap], least: Nanos) -> Vec<Finding
     findings
 }
 
-fn fix_for(cause: &Cause) -> &'static str {
+fn fix_for_call(cause: &Cause) -> Option<&'static str> {
     let known =
         SLOW_CALLS.iter().find(|(signs, _)| signs.iter().any(|sign| cause.name.contains(sign)));
-    match (cause.kind, known) {
-        (CauseKind::Call, Some((_, fix))) => fix,
+    known.map(|(_, fix)| *fix)
+}
+
+fn fix_for(cause: &Cause) -> &'static str {
+    match (cause.kind, fix_for_call(cause)) {
+        (CauseKind::Call, Some(fix)) => fix,
         (CauseKind::Untraced | CauseKind::Annotation, _) => {
             "No operator ran in that time. Record again with with_stack=True to see the Python \
              that did, then move it out of the loop or onto another thread."

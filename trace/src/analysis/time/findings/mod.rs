@@ -2,6 +2,7 @@
 
 mod busy;
 mod idle;
+mod unrecorded;
 
 use std::ops::Range;
 
@@ -37,7 +38,8 @@ pub(super) fn raise(
     if slow_steps.is_none() {
         taken.fill(Nanos::ZERO);
     }
-    let claims = Claims::new(host, gaps, &taken, stretches, syncs);
+    let mut claims = Claims::new(host, gaps, &taken, stretches, syncs);
+    findings.extend(unrecorded::take(study, &mut claims.device, least));
 
     let all = (idle::host_bound(host, &claims.host, least).into_iter())
         .chain(idle::launch_bound(host, &claims.launch_bound))

@@ -249,6 +249,9 @@ fn steps(steps: &StepTimes) -> Option<Section> {
     let summary = ["Stage", "Steps", "Mean", "p50", "p99", "Idle share"];
     let blocks = [
         table("Step times", summary, stages).filter(|_| several),
+        several.then(|| {
+            Block::Text("Step 0 lacks any wait for its first launch, as for its batch.".into())
+        }),
         several.then_some(Block::Chart(chart)),
         table("Slow steps", ["Step", "Name", "Duration", "Usual", "Why"], outliers),
         left_out(&steps.outliers, "slow steps"),
