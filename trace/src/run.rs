@@ -103,8 +103,12 @@ fn compare(
 ) -> Result<Baseline, Error> {
     let digest = |timeline: Timeline| {
         let study = Study::new(&timeline, None);
-        let Source { name, skipped_events: lost, .. } = &timeline.source;
-        let loss = (*lost > 0).then(|| format!("{lost} events of {name} could not be read."));
+        let Source { name, skipped_events: lost, cut_off, .. } = &timeline.source;
+        let loss = if *cut_off {
+            Some(format!("Warning: {name} is cut off, so the baseline may lack events."))
+        } else {
+            (*lost > 0).then(|| format!("{lost} events of {name} could not be read."))
+        };
         (Identity::new(&study), baseline::Digest::new(&study), loss)
     };
     let run = Harvest::read(name, units, progress, |input| {

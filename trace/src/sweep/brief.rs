@@ -25,6 +25,7 @@ pub(super) struct Brief {
     pub busy: Nanos,
     pub span: Nanos,
     pub skipped_events: u64,
+    pub cut_off: bool,
     pub steps: Vec<StepTime>,
     /// Compute, exposed communication, exposed copies and idle time.
     pub parts: [Nanos; 4],
@@ -48,6 +49,7 @@ impl Brief {
             busy: report.summary.busy,
             span: report.summary.span,
             skipped_events: report.source.skipped_events,
+            cut_off: report.source.cut_off,
             steps: stages
                 .map(|own| StepTime {
                     stage: own.stage,

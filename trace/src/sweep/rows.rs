@@ -1,6 +1,7 @@
 //! Makes a row of each run in a folder.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use serde::Serialize;
@@ -21,12 +22,20 @@ pub struct Run {
     pub files: Vec<String>,
     /// Whether an earlier sweep had finished all of them.
     pub reused: bool,
-    /// What is wrong with it. A run that lacks only some of its ranks has figures as well.
+    /// What is wrong with it. A run that is cut off, or lacks only some ranks, has figures as well.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// Its figures.
     #[serde(flatten)]
     pub figures: Option<Figures>,
+}
+
+impl Run {
+    /// Adds what is wrong with one of its files.
+    fn add_error(&mut self, file: &str, problem: impl Display) {
+        let earlier = self.error.take().map(|error| error + "; ").unwrap_or_default();
+        self.error = Some(format!("{earlier}{}: {problem}", within(naming::home(file), file)));
+    }
 }
 
 /// The runs among one folder's files, and the files that are no runs.
@@ -57,13 +66,17 @@ pub(super) fn of_folder(root: &Path, mut done: Vec<(&Unit, Outcome)>) -> (Vec<Ru
         }
         let mut files: Vec<_> = briefs.iter().map(|brief| brief.identity.name.clone()).collect();
         files.dedup();
-        runs.push(Run {
+        let mut run = Run {
             name: String::new(),
             files,
             reused: recording.iter().all(|&at| good[at].1),
             error: None,
             figures: Some(Figures::new(&briefs)),
-        });
+        };
+        for brief in briefs.iter().filter(|brief| brief.cut_off) {
+            run.add_error(&brief.identity.name, "it is cut off, so the figures may lack events");
+        }
+        runs.push(run);
     }
 
     let siblings = Siblings::new(identities.iter().map(|identity| &*identity.name));
@@ -80,9 +93,7 @@ pub(super) fn of_folder(root: &Path, mut done: Vec<(&Unit, Outcome)>) -> (Vec<Ru
             alike.iter().all(|run| *run == alike[0]).then_some(alike[0])
         });
         if let Some(run) = owner.map(|at| &mut runs[at]) {
-            let own = format!("{}: {}", within(naming::home(&file), &file), error.problem);
-            run.error =
-                Some(run.error.take().into_iter().chain([own]).collect::<Vec<_>>().join("; "));
+            run.add_error(&file, &error.problem);
             run.files.push(file);
         } else {
             let error = Some(error.problem.to_string());

@@ -76,6 +76,9 @@ pub struct Source {
     pub repaired_events: u64,
     /// Events that could not be read.
     pub skipped_events: u64,
+    /// Whether the input stops early, so that any number of events may be missing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cut_off: bool,
     /// Sentences on what was lost or left out.
     pub notes: Vec<String>,
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use warpwatch_trace::document::Block;
 use warpwatch_trace::sweep::{Options, sweep};
+use warpwatch_trace::{Request, analyze};
 
 use crate::baseline::training;
 use crate::ranks::{column, with_late, write};
@@ -120,4 +121,26 @@ fn a_cache_that_cannot_be_written_is_a_note_and_a_tree_without_runs_an_error() {
     let result = sweep(tree.path(), &options, &|_| ()).unwrap();
     assert_eq!(result.runs.len(), 1);
     assert!(result.notes.iter().any(|note| note.starts_with("Results could not be kept")));
+}
+
+#[test]
+fn a_trace_that_is_cut_between_two_events_is_named_in_a_sweep_and_as_a_baseline() {
+    let tree = tempfile::tempdir().unwrap();
+    let cache = tempfile::tempdir().unwrap();
+    let [cut, whole] = ["cut", "whole"].map(|run| tree.path().join(run).join("trace.json"));
+    single(&cut, 100);
+    single(&whole, 100);
+    let text = fs::read_to_string(&whole).unwrap();
+    fs::write(&cut, &text[..text.rfind(",{").unwrap()]).unwrap();
+    for reused in [false, true] {
+        let runs = runs(tree.path(), Some(cache.path()));
+        let error = "trace.json: it is cut off, so the figures may lack events";
+        assert_eq!(column(&runs, "error"), json!([error, null]));
+        assert_eq!(column(&runs, "skipped_events"), json!([0, 0]));
+        assert_eq!(runs[0]["reused"], reused);
+    }
+    let request = Request { paths: vec![whole], baseline: Some(cut), mapping: None };
+    let document = analyze(&request, &|_| ()).unwrap().document();
+    let warns = |block: &Block| matches!(block, Block::Text(text) if text.contains("is cut off"));
+    assert!(document.sections.iter().flat_map(|section| &section.blocks).any(warns));
 }

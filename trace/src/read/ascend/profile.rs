@@ -17,6 +17,8 @@ use crate::{Nanos, Problem, Timeline};
 const SAME_START: Nanos = Nanos::from_micros(1);
 /// The profiler's own number for "none". Collectives, which have no stream, count down from it.
 const NO_STREAM: u64 = u32::MAX as u64;
+/// How many kernels after the table's last one a view may have, however short the table is.
+const MOST_UNLISTED: usize = 4;
 
 /// A profile that is being read.
 #[derive(Default)]
@@ -48,6 +50,11 @@ impl Profile {
                      kernel_details.csv"
                 )));
             }
+        }
+        if sheet.cut_off {
+            timeline.source.cut_off = true;
+            timeline.source.skipped_events += 1;
+            self.note(format!("The table is cut off in line {}, so it may lack rows.", sheet.line));
         }
         Ok(())
     }
@@ -122,6 +129,7 @@ impl Profile {
         if self.rows.loss.is_some() {
             return rows;
         }
+        let mut shares_clock = false;
         for row in &mut rows {
             let events = events.get(&row.name).map_or(&[][..], Vec::as_slice);
             let first =
@@ -131,6 +139,7 @@ impl Profile {
             if let Some(event) =
                 nearest.filter(|event| event.span.start <= row.span.start + SAME_START)
             {
+                shares_clock = true;
                 row.correlation = event.correlation;
                 row.facts.issued = event.facts.issued;
                 (row.bytes, row.group_size) = (event.bytes, event.group_size);
@@ -138,8 +147,27 @@ impl Profile {
                 row.stream = row.stream.or(event.stream);
             }
         }
+        if shares_clock {
+            self.check_end(&rows, &viewed);
+        }
         rows.extend(viewed.iter().filter(|task| task.kind == WorkKind::Copy));
         rows
+    }
+
+    /// Notes a table that stops before the view does, as one does at a spreadsheet's last row.
+    fn check_end(&mut self, rows: &[Task], viewed: &[Task]) {
+        let Some(last) = rows.iter().map(|row| row.span.start).max() else { return };
+        let is_late =
+            |task: &&Task| task.kind == WorkKind::Kernel && task.span.start > last + SAME_START;
+        let late = viewed.iter().filter(is_late).count();
+        // The view may list a few tasks that the table never does.
+        if late > MOST_UNLISTED.max(rows.len() / 100) {
+            self.builder.timeline.source.cut_off = true;
+            self.note(format!(
+                "The kernel table stops early: the trace view has {late} kernels after its last \
+                 one, which are left out. Export the table again, or pass the view alone."
+            ));
+        }
     }
 
     /// Puts the tasks end to end in the file's order, and drops whatever else has a time.

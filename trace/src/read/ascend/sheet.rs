@@ -1,7 +1,7 @@
 //! The profiler's CSV files, also after a spreadsheet has saved them again.
 
 use std::borrow::Cow;
-use std::io::{Cursor, Read};
+use std::io::{Cursor, ErrorKind, Read};
 
 use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 
@@ -133,17 +133,26 @@ pub(super) struct Sheet<'a> {
     row: ByteRecord,
     /// The line of the current row, from 1.
     pub line: u32,
+    /// Whether the file stops in the middle of the row on that line.
+    pub cut_off: bool,
 }
 
 impl<'a> Sheet<'a> {
     /// Reads up to the header, if this is one of the profiler's tables.
     pub fn open(mut text: impl Read + 'a) -> Result<Option<Self>, Problem> {
         let mut head = Vec::new();
-        text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        match text.by_ref().take(HEAD_BYTES).read_to_end(&mut head) {
+            // A gzip stream's cut is met again after the rows before it.
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof || head.is_empty() => {
+                return Err(error.into());
+            }
+            _ if head.trim_ascii().is_empty() => return Err(Problem::Empty),
+            _ => {}
+        }
         let Some(layout) = Layout::of(&head) else { return Ok(None) };
         let whole: Box<dyn Read> = Box::new(Cursor::new(head).chain(text));
         let reader = records(whole, layout.separator, layout.terminator);
-        let mut sheet = Self { layout, reader, row: ByteRecord::new(), line: 0 };
+        let mut sheet = Self { layout, reader, row: ByteRecord::new(), line: 0, cut_off: false };
         for _ in 0..sheet.layout.skipped {
             sheet.read_record()?;
         }
@@ -172,12 +181,18 @@ impl<'a> Sheet<'a> {
     }
 
     fn read_record(&mut self) -> Result<bool, Problem> {
-        let more = self.reader.read_byte_record(&mut self.row).map_err(|error| {
-            match error.into_kind() {
-                csv::ErrorKind::Io(error) => error.into(),
-                other => Problem::Malformed(format!("after line {}: {other:?}", self.line)),
+        let more = match self.reader.read_byte_record(&mut self.row).map_err(csv::Error::into_kind)
+        {
+            Ok(more) => more,
+            Err(csv::ErrorKind::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => {
+                self.cut_off = true;
+                false
             }
-        })?;
+            Err(csv::ErrorKind::Io(error)) => return Err(error.into()),
+            Err(other) => {
+                return Err(Problem::Malformed(format!("after line {}: {other:?}", self.line)));
+            }
+        };
         // The reader has passed the row's line feed, unless the file has none there.
         let passed = u32::try_from(self.reader.position().line() - 1).unwrap_or(u32::MAX);
         self.line = passed.max(self.line.saturating_add(1));
@@ -193,10 +208,18 @@ impl<'a> Sheet<'a> {
             });
             let mut cells = self.row.iter().zip(&self.layout.headings);
             if is_data && !cells.all(|(cell, own)| heading(cell) == *own) {
-                return Ok(true);
+                self.cut_off = self.is_unfinished();
+                return Ok(!self.cut_off);
             }
         }
         Ok(false)
+    }
+
+    /// Whether the row lacks both cells and its line feed. A spreadsheet may drop either alone.
+    fn is_unfinished(&self) -> bool {
+        self.layout.terminator == b'\n'
+            && self.row.len() < self.layout.headings.len()
+            && self.row.position().is_some_and(|at| at.line() == self.reader.position().line())
     }
 
     /// Whether the row's cells may not be those that the header names: it has more of them, or it

@@ -42,6 +42,7 @@ impl Scanned {
     pub fn record_in(&self, source: &mut Source) {
         source.repaired_events += self.repaired;
         source.skipped_events += self.skipped;
+        source.cut_off |= self.cut_off;
         source.notes.extend_from_slice(&self.notes);
     }
 }

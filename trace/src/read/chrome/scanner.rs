@@ -294,7 +294,13 @@ impl Scanner<'_> {
         let keys: Vec<_> =
             self.found.header.keys().take(6).map(|key| format!("\"{key:.40}\"")).collect();
         let keys = if keys.is_empty() { "none".into() } else { keys.join(", ") };
-        if whole {
+        if whole && ["tokens", "events"].iter().any(|key| self.found.header.contains_key(*key)) {
+            format!(
+                "it is JSON with no \"traceEvents\" list (keys: {keys}). A token trace has \
+                 \"tokens\" with \"operations\", or \"events\" with \"token_id\", in its first {} KiB",
+                crate::read::HEAD_BYTES >> 10
+            )
+        } else if whole {
             format!("it is JSON with no \"traceEvents\" list (keys: {keys})")
         } else {
             format!("it is damaged or cut off before any \"traceEvents\" list (keys: {keys})")

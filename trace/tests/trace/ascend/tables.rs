@@ -1,8 +1,12 @@
 //! Single files, as the profiler writes them and as spreadsheets save them again.
 
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use super::{KERNELS, error_of, row, trace_of};
+use super::{KERNELS, error_of, row, trace_at, trace_of, write};
 
 /// The made table with each cell changed, and another separator.
 fn resaved(separator: u8, change: impl Fn(&str, &str) -> String) -> String {
@@ -234,4 +238,52 @@ fn hccl_totals_and_sdma_are_not_counted_again() {
     });
     assert_eq!(trace["ascend"]["hccl"], expected);
     assert_eq!(row(&trace["findings"], "kind", "hccl_stall")["cost_us"], 4000.0);
+}
+
+#[test]
+fn a_table_that_stops_among_a_rows_counters_is_cut_off_but_a_short_or_unended_row_is_not() {
+    let cut = &KERNELS[..KERNELS.rfind(".6,1").unwrap()];
+    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+    packed.write_all(cut.as_bytes()).unwrap();
+    packed.flush().unwrap();
+    for content in [cut.as_bytes(), packed.get_ref()] {
+        let trace = trace_of(content);
+        assert_eq!(trace["summary"]["kernel_count"], 4);
+        assert_eq!(trace["source"]["cut_off"], true);
+        assert!(trace["source"]["notes"][0].as_str().unwrap().contains("cut off in line 7"));
+    }
+    for whole in [KERNELS.trim_end(), &format!("{cut}\n")] {
+        let trace = trace_of(whole);
+        assert_eq!(trace["summary"]["kernel_count"], 5);
+        assert_eq!(trace["source"]["notes"], json!([]));
+    }
+}
+
+#[test]
+fn a_table_that_stops_before_the_trace_view_does_says_how_many_kernels_it_lacks() {
+    let process =
+        json!({"ph": "M", "name": "process_name", "pid": 9, "args": {"name": "Ascend Hardware"}});
+    let kernel = |at: usize| {
+        json!({"ph": "X", "name": "Add", "pid": 9, "tid": 2, "ts": format!("{at}1.125"), "dur": 5,
+            "args": {"Task Type": "AI_CORE"}})
+    };
+    let view: Value = [process].into_iter().chain((1..=20).map(kernel)).collect();
+    let notes = |rows: usize| {
+        let folder = tempfile::tempdir().unwrap();
+        let rows: Vec<_> = (1..=rows).map(|at| format!("Add,AI_CORE,{at}1.125,5\n")).collect();
+        let table = format!("Name,Accelerator Core,Start Time(us),Duration(us)\n{}", rows.concat());
+        write(folder.path(), "kernel_details.csv", table);
+        write(folder.path(), "trace_view.json", view.to_string());
+        trace_at(folder.path())["source"]["notes"].to_string()
+    };
+    assert!(notes(8).contains("the trace view has 12 kernels after"), "{}", notes(8));
+    assert_eq!(notes(20), "[]");
+}
+
+#[test]
+fn an_empty_table_in_a_folder_is_called_empty() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), "kernel_details.csv", "");
+    let error = warpwatch_trace::read::read(folder.path(), &|_| ()).unwrap_err().to_string();
+    assert!(error.ends_with("kernel_details.csv: the file is empty"), "{error}");
 }

@@ -83,3 +83,10 @@ fn a_file_past_the_limit_is_refused_unread() {
     let error = warpwatch_trace::read::read(file.path(), &|_| panic!("it was read")).unwrap_err();
     assert!(error.to_string().ends_with("larger than the limit of 16 GiB"), "{error}");
 }
+
+#[test]
+fn json_that_is_nearly_a_token_trace_is_told_what_one_needs() {
+    for json in [r#"{"tokens": ["a", "b"]}"#, r#"{"events": []}"#] {
+        refused(json, r#""tokens" with "operations""#);
+    }
+}
