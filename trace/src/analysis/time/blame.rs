@@ -146,7 +146,8 @@ impl<'a> Host<'a> {
         };
         // Events in one busy time of the device take no time on the clock, nor do their callees.
         let mut quiet_until = hull.start;
-        for (id, event) in (0..).map(HostId).zip(host).take(last).skip(first) {
+        let ids = (first..last).filter_map(|at| at.try_into().ok().map(HostId));
+        for (id, event) in ids.zip(&host[first..last]) {
             if event.span.end <= quiet_until {
                 continue;
             }
