@@ -73,12 +73,14 @@ impl CallSampler {
 
 /// The resolution for a [`CallSampler`] while this much of the ring buffer waits to be read.
 ///
-/// Past a quarter full, it halves with each further 32nd. Stacks then thin out evenly, where
-/// stopping at a mark would give all of a burst's later calls to its first callers.
+/// It is at most 512 from an eighth full, and a quarter of that for each further eighth. Stacks then
+/// thin out evenly, where stopping at a mark would give a burst's later calls to its first callers.
 #[inline(always)]
 pub fn thinned(resolution: u64, unread_bytes: u64, ring_bytes: u64) -> u64 {
-    let parts = unread_bytes.checked_div(ring_bytes / 32).unwrap_or(0);
-    (resolution >> parts.saturating_sub(8).min(32)).max(1)
+    match unread_bytes.checked_div(ring_bytes / 8).unwrap_or(0) {
+        0 => resolution,
+        eighths => resolution.min(2048 >> (2 * eighths.min(5))),
+    }
 }
 
 /// Whether a kernel's `count`th launch carries a stack besides those that [`CallSampler`] picks.
