@@ -16,6 +16,8 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
+static READERS_ONLY: LazyLock<bool> = LazyLock::new(|| std::env::var_os("READERS_ONLY").is_some());
+
 /// The name in a heading, if it cannot lead out of the folder.
 fn heading(line: &[u8]) -> Option<&str> {
     let name = str::from_utf8(line).ok()?.strip_prefix("==> ")?.strip_suffix(" <==\n")?;
@@ -24,6 +26,10 @@ fn heading(line: &[u8]) -> Option<&str> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if *READERS_ONLY {
+        drop(warpwatch_trace::read::read_from("input", input, &|_| ()));
+        return;
+    }
     let (mut files, mut name) = (BTreeMap::<String, Vec<u8>>::new(), "input");
     for line in input.split_inclusive(|byte| *byte == b'\n') {
         match heading(line) {
