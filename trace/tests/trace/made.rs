@@ -1,5 +1,4 @@
 //! Small Kineto traces with known answers. Times are in microseconds.
-#![allow(dead_code, reason = "not yet used")]
 
 use std::path::{Path, PathBuf};
 
