@@ -2,14 +2,13 @@
 
 mod cfi;
 mod contain;
-mod demangle;
 mod elf;
 mod mapped;
 mod module;
 mod unwind;
 
 use contain::contained;
-pub use demangle::{demangle, without_clone_suffix};
 pub use elf::ElfSymbol;
 pub use module::Module;
 pub use unwind::{End, NativeFrame, Place, StackCopy, unwind};
+pub use warpwatch_profile::demangle::{demangle, without_clone_suffix};

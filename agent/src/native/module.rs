@@ -13,7 +13,7 @@ use warpwatch_profile::Frame;
 
 use super::cfi::{Registers, Row, Stuck, UnwindTable};
 use super::contain::contained;
-use super::demangle::demangle;
+use super::demangle;
 use super::elf::Elf;
 use super::mapped;
 use super::unwind::StackCopy;

@@ -1,51 +1,11 @@
 //! Names that the profiler left mangled, as it does when its demangler is older than the compiler.
 
-use std::fmt::{self, Write};
-
-use cpp_demangle::{DemangleOptions, Symbol};
-
-/// Back-references let a short symbol expand exponentially.
-const LONGEST: usize = 8192;
-
-/// How binutils, and so the agent and PyTorch, write the casts of integer literals.
-const LITERALS: [(&str, &str); 5] = [
-    ("(unsigned int)", "u"),
-    ("(long)", "l"),
-    ("(unsigned long)", "ul"),
-    ("(long long)", "ll"),
-    ("(unsigned long long)", "ull"),
-];
-
-struct Bounded(String);
-
-impl Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() > LONGEST { Err(fmt::Error) } else { Ok(()) }
-    }
-}
-
 /// A mangled function's name and template arguments.
 pub(super) fn demangle(symbol: &str) -> Option<String> {
-    if !symbol.starts_with("_Z") || symbol.len() > LONGEST {
-        return None;
-    }
     // ROCm names a kernel by its descriptor.
-    let symbol = Symbol::new(symbol.strip_suffix(".kd").unwrap_or(symbol)).ok()?;
-    let mut name = Bounded(String::new());
-    let options = DemangleOptions::new().no_params().no_return_type();
-    symbol.structured_demangle(&mut name, &options).ok()?;
-    Some(LITERALS.into_iter().fold(name.0, |name, (cast, suffix)| {
-        let mut pieces = name.split(cast);
-        let first = pieces.next().unwrap_or_default().to_owned();
-        pieces.fold(first, |all, piece| {
-            let rest = piece.trim_start_matches(|c: char| c == '-' || c.is_ascii_digit());
-            match &piece[..piece.len() - rest.len()] {
-                "" => all + cast + rest,
-                digits => all + digits + suffix + rest,
-            }
-        })
-    }))
+    let symbol = symbol.strip_suffix(".kd").unwrap_or(symbol);
+    let name = symbol.starts_with("_Z").then(|| warpwatch_profile::demangle::demangle(symbol))?;
+    (!name.starts_with("_Z") && !name.ends_with('…')).then_some(name)
 }
 
 /// The path of a function that cannot be demangled, with the first class among its template
