@@ -7,6 +7,7 @@ mod nesting;
 
 pub use builder::Builder;
 pub use names::{Name, Names};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Nanos;
@@ -26,6 +27,8 @@ pub struct Timeline {
     pub work: Vec<Work>,
     /// What ran on the host, by thread and then by start, each caller before its callees.
     pub host: Vec<HostEvent>,
+    /// The kernel of each launch call that names its own, as ROCm's do, by [`HostEvent::place`].
+    pub named_launches: FxHashMap<u32, Name>,
     /// The host's threads, by [`HostEvent::thread`].
     pub threads: Vec<Thread>,
     /// Annotations on a device's track, by start. They are not work.

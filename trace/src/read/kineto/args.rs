@@ -101,9 +101,14 @@ pub(super) fn work(
 }
 
 /// A call's correlation id, and the bytes that it copies, which ROCm records only here.
-pub(super) fn call(args: Field<'_>) -> (Option<u64>, Option<u64>) {
-    let [correlation, id, bytes, size] =
-        args.pick(["correlation", "correlationId", "bytes", "size"]);
+/// If it names the kernel that it launches, the timeline keeps that.
+pub(super) fn call(builder: &mut Builder, event: &Event<'_>) -> (Option<u64>, Option<u64>) {
+    let [correlation, id, bytes, size, kernel] =
+        event.args.pick(["correlation", "correlationId", "bytes", "size", "kernel"]);
+    if kernel.is_present() {
+        let name = builder.name(&kernel.text());
+        builder.timeline.named_launches.insert(event.place, name);
+    }
     (correlation.or(id).integer(), bytes.or(size).integer())
 }
 

@@ -119,8 +119,11 @@ impl Recording {
     fn host(&mut self, event: &Event<'_>, kind: HostKind) -> Option<Item> {
         let (span, name) = (self.span(event)?, self.builder.name(&event.name.text()));
         let thread = self.builder.thread(event.pid.plain(), event.tid.plain());
-        let (correlation, bytes) =
-            if kind == HostKind::Call { args::call(event.args) } else { (None, None) };
+        let (correlation, bytes) = if kind == HostKind::Call {
+            args::call(&mut self.builder, event)
+        } else {
+            (None, None)
+        };
         self.sizes.extend(correlation.zip(bytes));
         self.holdings.host += 1;
         self.holdings.calls += u64::from(kind == HostKind::Call);

@@ -5,11 +5,12 @@ use warpwatch_profile::Frame;
 use crate::study::Steps;
 use crate::timeline::HostKind;
 
-/// Packages that dispatch, compile or launch for their caller, and Python's own.
+/// Packages that dispatch, compile or launch for their caller, and Python's own. AITER keeps some
+/// of its launchers outside its package, in `csrc`.
 const PLUMBING: &str = "torch torch_npu triton triton_kernels aiter flashinfer flash_attn \
     flash_attn_interface vllm_flash_attn sgl_kernel deep_gemm deep_ep xformers apex \
     transformer_engine cutlass tvm_ffi einops fbgemm_gpu accelerate numpy tqdm asyncio concurrent \
-    multiprocessing importlib";
+    multiprocessing importlib csrc";
 const PLUMBING_FILES: &str =
     "torch_guard.py contextlib.py functools.py threading.py runpy.py queue.py";
 

@@ -1,4 +1,5 @@
-//! Gives the kernels that a graph replays the lines that they have in an eager trace.
+//! Gives the kernels that a graph replays the lines that they have in an eager trace, or in a
+//! trace of the graph's capture.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -6,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::{Locations, Site};
 use crate::Timeline;
 use crate::study::{Stage, Steps};
-use crate::timeline::{Name, WorkKind};
+use crate::timeline::{HostKind, Name, WorkKind};
 
 /// How many different steps of the eager trace are kept for one kernel in one stage.
 const MOST_ORDERS: usize = 8;
@@ -31,6 +32,26 @@ fn runs(timeline: &Timeline, steps: &Steps) -> impl Iterator<Item = (Name, Vec<u
     runs.into_iter().map(|((name, ..), runs)| (name, runs))
 }
 
+/// The calls that launch each kernel in each capture of a graph, in order. Captured launches run
+/// nothing, so they are known only where the call names its kernel.
+fn captured(timeline: &Timeline) -> impl Iterator<Item = (Name, Vec<usize>)> {
+    let mut launches = IndexMap::<_, Vec<usize>, FxBuildHasher>::default();
+    let mut open = None;
+    let calls = timeline.host.iter().enumerate().filter(|(_, event)| event.kind == HostKind::Call);
+    for (at, call) in calls {
+        open = open.filter(|(_, thread)| *thread == call.thread);
+        match (timeline.named_launches.get(&call.place), &timeline.names[call.name]) {
+            (Some(kernel), _) if open.is_some() => {
+                launches.entry((*kernel, open)).or_default().push(at);
+            }
+            (_, name) if name.contains("StreamBeginCapture") => open = Some((at, call.thread)),
+            (_, name) if name.contains("StreamEndCapture") => open = None,
+            _ => {}
+        }
+    }
+    launches.into_iter().map(|((name, _), calls)| (name, calls))
+}
+
 fn shortest_cycle(mut sites: Vec<Site>) -> Vec<Site> {
     let count = sites.len();
     let repeats = |length: &usize| {
@@ -53,13 +74,16 @@ pub(super) fn apply(
     let known = Locations::new(eager, &eager_steps, None);
     let mut adopted = FxHashMap::default();
     let mut orders = FxHashMap::<&str, Vec<Order>>::default();
-    for (name, runs) in runs(eager, &eager_steps) {
+    let ran = runs(eager, &eager_steps)
+        .map(|(name, runs)| (name, eager_steps.stage_of(runs[0]), runs, &known.of_work));
+    let captured = captured(eager).map(|(name, calls)| (name, None, calls, &known.of_event));
+    for (name, stage, runs, sites) in captured.chain(ran) {
         let sites = runs.iter().map(|at| {
-            let site = known.of_work[*at];
+            let site = sites[*at];
             *adopted.entry(site).or_insert_with(|| locations.texts.adopt(&known.texts, site))
         });
         let cycle = shortest_cycle(sites.collect());
-        let order = Order { stage: eager_steps.stage_of(runs[0]), launches: runs.len(), cycle };
+        let order = Order { stage, launches: runs.len(), cycle };
         let kept = orders.entry(&eager.names[name]).or_default();
         if order.cycle != [Site::default()]
             && !kept.contains(&order)

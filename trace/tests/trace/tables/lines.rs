@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use warpwatch_profile::{Profile, Stacks};
+use warpwatch_testbed::{Tool, require};
 use warpwatch_trace::{Report, Request, analyze};
 
 use super::{columns, findings};
@@ -164,6 +165,43 @@ fn a_mapping_gives_lines_by_stage_and_order_and_keeps_the_graph_s_times() {
         ])
     );
     assert_eq!(report["locations"]["mapped_share"], 0.8);
+}
+
+#[test]
+fn a_trace_of_the_capture_maps_the_launches_that_it_captured_and_no_others() {
+    let mut capture = Made::default();
+    capture.kernel("warm_up", 7, 1, 1).host("cuda_runtime", "hipStreamBeginCapture", 10, 1);
+    capture.host("cuda_runtime", "hipStreamEndCapture", 50, 1);
+    for (start, frame) in [(20, "net.py(1): qkv"), (30, "net.py(2): mlp"), (60, "net.py(3): late")]
+    {
+        capture.host("python_function", frame, start, 5);
+        capture.host("cuda_runtime", "hipLaunchKernel", start + 1, 1).with("kernel", "gemm");
+    }
+    let report = mapped(&graph(&[("gemm", 10), ("gemm", 30)]), &capture);
+    assert_eq!(
+        columns(&report, "kernels", &["location", "location_share"]),
+        json!([["mlp (net.py:2)", 0.75]])
+    );
+}
+
+#[test]
+fn sglang_s_capture_gives_lines_to_nearly_all_of_its_decode() {
+    let folder = require!(Tool::Corpus).join("kineto");
+    let request = Request {
+        paths: vec![folder.join("sglang_qwen3_decode.json.gz")],
+        mapping: Some(folder.join("sglang_qwen3_graph_capture.json.gz")),
+        baseline: None,
+    };
+    let report = analyze(&request, &|_| ()).unwrap();
+    let report = serde_json::to_value(&report.traces[0]).unwrap();
+    // Kernels that the capture's calls name take 98.9% of the decode trace's kernel time.
+    assert!((0.98..0.99).contains(&report["locations"]["mapped_share"].as_f64().unwrap()));
+    let attention = &report["kernels"][1];
+    assert_eq!(attention["class"], "attention");
+    assert!(
+        attention["location"].as_str().unwrap().ends_with("/models/qwen3.py:263)"),
+        "{attention}"
+    );
 }
 
 #[test]
