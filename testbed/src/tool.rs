@@ -20,6 +20,10 @@ pub enum Tool {
     Cudart12,
     /// NVIDIA's `libcudart.so.13`.
     Cudart13,
+    /// NVIDIA's `libcupti.so.12`. Its headers are in `../include` from its folder.
+    Cupti12,
+    /// NVIDIA's `libcupti.so.13`. Its headers are in `../include` from its folder.
+    Cupti13,
     /// The folder that holds CUDA 13's `cuda.h`.
     CudaHeaders,
     /// CUDA 13's compiler.
@@ -75,6 +79,8 @@ impl Tool {
             Self::Libcuda(branch) => &format!("libcuda-{branch}"),
             Self::Cudart12 => "cudart-12",
             Self::Cudart13 | Self::CudaHeaders | Self::Nvcc => "cuda-13",
+            Self::Cupti12 => "cupti-12",
+            Self::Cupti13 => "cupti-13",
             Self::NvmlHeader => "nvml-headers",
             Self::PySpy => "py-spy",
             Self::Chromium => "chromium",
