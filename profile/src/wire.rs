@@ -15,6 +15,9 @@ pub const PROTOCOL: u32 = 1;
 /// The largest gRPC message that either side sends or accepts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
+/// The longest that an agent records a burst.
+pub const LONGEST_BURST: std::time::Duration = std::time::Duration::from_secs(30);
+
 impl std::ops::AddAssign for Coverage {
     fn add_assign(&mut self, other: Self) {
         self.observed_nanos = self.observed_nanos.saturating_add(other.observed_nanos);

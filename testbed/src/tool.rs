@@ -30,6 +30,8 @@ pub enum Tool {
     Nvcc,
     /// NVIDIA's `nvml.h`.
     NvmlHeader,
+    /// The loader of glibc 2.28, which lies beside its libraries.
+    Sysroot,
     /// The `py-spy` program.
     PySpy,
     /// The `chromium` program.
@@ -82,6 +84,7 @@ impl Tool {
             Self::Cupti12 => "cupti-12",
             Self::Cupti13 => "cupti-13",
             Self::NvmlHeader => "nvml-headers",
+            Self::Sysroot => "sysroot",
             Self::PySpy => "py-spy",
             Self::Chromium => "chromium",
             Self::Alertmanager => "alertmanager",
