@@ -140,6 +140,8 @@ pub async fn start(args: &Args) -> Result<Running> {
     let router = llm::router(model, store, token.clone(), &shutdown, &mut alerting)
         .route_service(&format!("{}{{method}}", warpwatch_ingest::PATH), ingest);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    // The audit record says where each request came from.
+    let router = router.into_make_service_with_connect_info::<SocketAddr>();
     let serving =
         axum::serve(listener, router).with_graceful_shutdown(shutdown.clone().cancelled_owned());
     let serving = tokio::spawn(serving.into_future());

@@ -4,6 +4,7 @@
 //! reply and its part of the OpenAPI description. [`tools`] are the same queries, sized for a model.
 
 mod agents;
+mod audit;
 mod buckets;
 mod detect;
 mod diff;
@@ -82,6 +83,7 @@ fn api_routes() -> Router<Api> {
         .route("/v1/agents", get(agents::agents))
         .route("/v1/agents/{id}/ping", post(agents::ping))
         .route("/v1/recording", get(recording::recording).put(recording::set_recording))
+        .merge(audit::routes())
         .merge(detect::routes())
         .merge(diff::routes())
         .merge(explain::routes())

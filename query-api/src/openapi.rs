@@ -6,7 +6,7 @@ use utoipa::OpenApi;
 
 use crate::problem::{self, Problem};
 use crate::{
-    agents, detect, diff, explain, gpu_metrics, health, ingest, labels, profile, recording,
+    agents, audit, detect, diff, explain, gpu_metrics, health, ingest, labels, profile, recording,
     regressions, series, traces,
 };
 
@@ -36,6 +36,7 @@ struct Routes;
 #[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = OK, description = "OpenAPI 3.1.", body = Object)))]
 pub(crate) async fn description() -> Json<Value> {
     let groups = [
+        audit::Routes::openapi(),
         detect::Routes::openapi(),
         diff::Routes::openapi(),
         explain::Routes::openapi(),

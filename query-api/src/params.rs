@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use utoipa::IntoParams;
+use utoipa::openapi::path::{Parameter, ParameterIn};
 use warpwatch_profile::time::{Range, Time};
 use warpwatch_profile::{Labels, ProfileType, Selector};
 use warpwatch_store::Scope;
@@ -83,6 +84,38 @@ pub(crate) fn count(name: &str, text: Option<&str>) -> Result<Option<usize>, Pro
 
 pub(crate) fn label_name(name: &str, text: Option<&str>) -> Result<Option<String>, Problem> {
     parse_with(name, text, |text| Labels::check_name(text).map(|()| text.to_owned()))
+}
+
+/// The second group of a route that has only one.
+#[derive(Deserialize)]
+pub(crate) struct NoParams {}
+
+impl IntoParams for NoParams {
+    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+        Vec::new()
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct PageParams {
+    /// The most items, up to 1000. The default is 100.
+    #[param(value_type = Option<u32>)]
+    limit: Option<String>,
+    /// How many to pass over.
+    #[param(value_type = Option<u32>)]
+    offset: Option<String>,
+}
+
+impl PageParams {
+    /// The offset, and then the limit.
+    pub(crate) fn get(&self) -> Result<(usize, usize), Problem> {
+        let limit = count("limit", self.limit.as_deref())?.unwrap_or(100).min(1000);
+        let offset = parse_with("offset", self.offset.as_deref(), |text| {
+            text.parse::<u32>().map_err(|_| "use a whole number of 0 or more")
+        })?;
+        Ok((offset.unwrap_or(0) as usize, limit))
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

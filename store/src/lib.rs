@@ -19,6 +19,7 @@
 //! ```
 
 mod agents;
+mod audit;
 mod claims;
 mod commands;
 mod connection;
@@ -37,6 +38,7 @@ mod traces;
 mod write;
 
 pub use agents::Agent;
+pub use audit::{Actor, AuditRecord};
 pub use claims::ImportClaim;
 pub use connection::Store;
 pub use endpoint::{Endpoint, EndpointError};

@@ -15,6 +15,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0003_regressions.sql"),
     include_str!("../migrations/0004_explanations.sql"),
     include_str!("../migrations/0005_traces.sql"),
+    include_str!("../migrations/0006_captures.sql"),
 ];
 
 /// ClickHouse syncs nothing by default. Merged parts need it too, since their sources are deleted.

@@ -19,11 +19,8 @@ use warpwatch_profile::time::Time;
 use warpwatch_store::{StoredTrace, TraceFile};
 
 use crate::Api;
-use crate::params::{Params, count, parse, parse_with};
+use crate::params::{PageParams, Params, parse};
 use crate::problem::Problem;
-
-const DEFAULT_ROWS: usize = 100;
-const MAX_ROWS: usize = 1000;
 
 #[derive(OpenApi)]
 #[openapi(paths(upload::upload_trace, list_traces, read::trace, read::original, delete_trace))]
@@ -119,17 +116,6 @@ struct SelectorParam {
     query: Option<String>,
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct PageParams {
-    /// The most traces, up to 1000. The default is 100.
-    #[param(value_type = Option<u32>)]
-    limit: Option<String>,
-    /// How many to pass over.
-    #[param(value_type = Option<u32>)]
-    offset: Option<String>,
-}
-
 #[derive(Serialize, ToSchema)]
 struct TracesReply {
     /// The latest upload first.
@@ -150,11 +136,7 @@ async fn list_traces(
     Params(SelectorParam { query }, page): Params<SelectorParam, PageParams>,
 ) -> Result<Json<TracesReply>, Problem> {
     let selector = parse("query", query.as_deref())?.unwrap_or_default();
-    let limit = count("limit", page.limit.as_deref())?.unwrap_or(DEFAULT_ROWS).min(MAX_ROWS);
-    let offset = parse_with("offset", page.offset.as_deref(), |text| {
-        text.parse::<u32>().map_err(|_| "use a whole number of 0 or more")
-    })?;
-    let offset = offset.unwrap_or(0) as usize;
+    let (offset, limit) = page.get()?;
     let traces = api.store.traces(&selector, offset, limit + 1).await?;
     Ok(Json(TracesReply {
         next_offset: (traces.len() > limit).then_some(offset + limit),
