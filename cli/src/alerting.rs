@@ -85,6 +85,11 @@ impl Args {
 }
 
 impl Settings {
+    /// The step of detection.
+    pub fn step_millis(&self) -> i64 {
+        self.tuning.step_millis()
+    }
+
     /// Starts detection and delivery. After `shutdown`, the tasks release their leases and end.
     pub fn start(
         self,

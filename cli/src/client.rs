@@ -1,5 +1,7 @@
 //! How a command reaches a server's HTTP API.
 
+mod capture;
+
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use ureq::http::{Method, Uri};
 use warpwatch_store::{DataFolder, Token};
 
+pub use self::capture::conclude;
 use crate::output::usage;
 use crate::server::data_dir;
 
@@ -63,12 +66,17 @@ impl Args {
         self.call(&Method::POST, route, &[], None)
     }
 
+    /// The same for `POST`, with a body.
+    pub fn post_json(&self, route: &str, json: &serde_json::Value) -> Result<Vec<u8>> {
+        self.call(&Method::POST, route, &[], Some(json))
+    }
+
     fn call(
         &self,
         method: &Method,
         route: &str,
         parameters: &[(&str, &str)],
-        to_put: Option<&serde_json::Value>,
+        json: Option<&serde_json::Value>,
     ) -> Result<Vec<u8>> {
         let server = self.server.to_string();
         let server = server.trim_end_matches('/');
@@ -81,6 +89,7 @@ impl Args {
         let (http, url) = (config.build().new_agent(), format!("{server}/api/v1/{route}"));
         let request = match *method {
             Method::PUT => http.put(url).content_type("application/json"),
+            Method::POST if json.is_some() => http.post(url).content_type("application/json"),
             Method::POST => http.post(url),
             _ => http.get(url).force_send_body(),
         };
@@ -88,7 +97,7 @@ impl Args {
         if let Some(token) = self.token()? {
             request = request.header("Authorization", format!("Bearer {}", token.reveal()));
         }
-        let body = to_put.map(ToString::to_string).unwrap_or_default();
+        let body = json.map(ToString::to_string).unwrap_or_default();
         let mut response = request.send(body).map_err(|error| {
             let cause = error.into_io();
             anyhow!("cannot reach the server at {server}: {cause}; start it with `warpwatch up`, or check --server")

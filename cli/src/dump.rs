@@ -1,5 +1,7 @@
 //! `warpwatch dump`: every thread's stack, now.
 
+mod fleet;
+
 use std::fmt::Write;
 
 use anyhow::Result;
@@ -7,14 +9,18 @@ use serde_json::json;
 use warpwatch_agent::{ThreadDump, ThreadState};
 use warpwatch_profile::FrameKind;
 
-use crate::output::{self, printable};
+use crate::client;
+use crate::output::{self, printable, usage};
 
 /// The options of a dump.
 #[derive(clap::Args)]
 pub struct Args {
+    /// Dump the fleet's processes that match this, such as '{service="train"}', and group them
+    #[arg(conflicts_with = "pid")]
+    selector: Option<String>,
     /// Dump this process and its descendants. It is neither stopped nor signalled
     #[arg(long)]
-    pid: u32,
+    pid: Option<u32>,
     /// Leave out the native frames of threads that have Python frames
     #[arg(long)]
     python_only: bool,
@@ -24,6 +30,8 @@ pub struct Args {
     /// What to print
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
+    #[command(flatten)]
+    client: client::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -90,7 +98,12 @@ fn json(threads: &[ThreadDump]) -> String {
 
 /// Takes the dump, and prints it.
 pub fn run(args: &Args) -> Result<()> {
-    let mut threads = warpwatch_agent::dump(args.pid, args.trust_kernel)?;
+    let pid = match (&args.selector, args.pid) {
+        (Some(selector), _) => return fleet::run(args, selector),
+        (None, Some(pid)) => pid,
+        (None, None) => return Err(usage("give --pid <PID> or a selector; see --help")),
+    };
+    let mut threads = warpwatch_agent::dump(pid, args.trust_kernel)?;
     for ThreadDump { frames, .. } in &mut threads {
         if args.python_only && frames.iter().any(|frame| frame.kind == FrameKind::Python) {
             frames.retain(|frame| frame.kind != FrameKind::Native);

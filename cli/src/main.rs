@@ -3,6 +3,7 @@
 mod agent;
 mod alerting;
 mod analyze;
+mod automatic;
 mod client;
 mod detect;
 mod diff;

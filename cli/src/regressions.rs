@@ -159,6 +159,10 @@ fn details(item: &Item) -> String {
         lines.push(String::new());
     }
     lines.extend(regression.evidence.iter().map(|sentence| format!("- {sentence}")));
+    for capture in &item.captures {
+        lines.push(String::new());
+        lines.extend(capture.lines());
+    }
     lines.iter().fold(String::new(), |mut text, line| {
         let _ = writeln!(text, "{}", printable(line));
         text

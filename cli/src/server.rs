@@ -15,7 +15,7 @@ use warpwatch_store::engine::Engine;
 use warpwatch_store::{DataFolder, Endpoint, Store, Token};
 
 use crate::output::{self, usage};
-use crate::{alerting, llm, signals};
+use crate::{alerting, automatic, llm, signals};
 
 /// Where a server listens unless it is told otherwise.
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7410";
@@ -41,6 +41,8 @@ pub struct Args {
     pub token: Option<String>,
     #[command(flatten)]
     pub alerting: alerting::Args,
+    #[command(flatten)]
+    pub automatic: automatic::Args,
     #[command(flatten)]
     pub llm: llm::Args,
 }
@@ -110,6 +112,7 @@ pub async fn start(args: &Args) -> Result<Running> {
     let endpoint =
         args.clickhouse_url.as_deref().map(str::parse::<Endpoint>).transpose().map_err(usage)?;
     let alerting = args.alerting.settings()?;
+    let automatic = args.automatic.settings(alerting.step_millis());
     let model = args.llm.settings()?;
     let data_dir = || data_dir(args.data_dir.as_deref());
 
@@ -137,6 +140,8 @@ pub async fn start(args: &Args) -> Result<Running> {
         });
     }
     let mut alerting = alerting.start(&store, &format!("http://{address}"), &shutdown)?;
+    alerting.spawn(warpwatch_query_api::collect_captures(store.clone(), shutdown.clone()));
+    alerting.spawn(warpwatch_alerts::capture::run(store.clone(), automatic, shutdown.clone()));
     let router = llm::router(model, store, token.clone(), &shutdown, &mut alerting)
         .route_service(&format!("{}{{method}}", warpwatch_ingest::PATH), ingest);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));

@@ -2,10 +2,12 @@
 //!
 //! [`router`] builds every route. Each module below it holds one route, with its parameters, its
 //! reply and its part of the OpenAPI description. [`tools`] are the same queries, sized for a model.
+//! [`collect_captures`] runs beside the routes, and keeps what agents send for bursts and dumps.
 
 mod agents;
 mod audit;
 mod buckets;
+mod captures;
 mod detect;
 mod diff;
 mod explain;
@@ -36,6 +38,7 @@ use tokio::sync::Semaphore;
 use warpwatch_alerts::explain::{Explainer, Model};
 use warpwatch_store::{Store, Token};
 
+pub use crate::captures::collect_captures;
 use crate::problem::Problem;
 pub use crate::profile::ProfileReply;
 pub use crate::recording::{RecordingAgent, RecordingReply, RecordingState};
@@ -84,6 +87,7 @@ fn api_routes() -> Router<Api> {
         .route("/v1/agents/{id}/ping", post(agents::ping))
         .route("/v1/recording", get(recording::recording).put(recording::set_recording))
         .merge(audit::routes())
+        .merge(captures::routes())
         .merge(detect::routes())
         .merge(diff::routes())
         .merge(explain::routes())

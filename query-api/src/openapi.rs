@@ -6,8 +6,8 @@ use utoipa::OpenApi;
 
 use crate::problem::{self, Problem};
 use crate::{
-    agents, audit, detect, diff, explain, gpu_metrics, health, ingest, labels, profile, recording,
-    regressions, series, traces,
+    agents, audit, captures, detect, diff, explain, gpu_metrics, health, ingest, labels, profile,
+    recording, regressions, series, traces,
 };
 
 #[derive(OpenApi)]
@@ -37,6 +37,7 @@ struct Routes;
 pub(crate) async fn description() -> Json<Value> {
     let groups = [
         audit::Routes::openapi(),
+        captures::Routes::openapi(),
         detect::Routes::openapi(),
         diff::Routes::openapi(),
         explain::Routes::openapi(),

@@ -57,12 +57,22 @@ impl Store {
             selector,
             action: Some(action),
         };
-        let (expires, body) = (expires.unix_millis(), command.encode_to_vec());
-        let row =
-            |agent: &u64| CommandRow { id: id.clone(), agent: *agent, expires, body: body.clone() };
+        self.issue(agents, &command).await?;
+        Ok(id)
+    }
+
+    /// The same for a command that has its id and its expiry.
+    pub async fn issue(&self, agents: &[u64], command: &Command) -> Result<(), StoreError> {
+        let (expires, body) = (command.expires_unix_nanos / 1_000_000, command.encode_to_vec());
+        let row = |agent: &u64| CommandRow {
+            id: command.id.clone(),
+            agent: *agent,
+            expires,
+            body: body.clone(),
+        };
         self.insert("commands", agents.iter().map(row).collect::<Vec<_>>()).await?;
         self.command_issued.notify_one();
-        Ok(id)
+        Ok(())
     }
 
     /// Waits until this server issues a command. Only polling finds those of other servers.

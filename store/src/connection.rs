@@ -19,6 +19,7 @@ pub struct Store {
     client: watch::Receiver<Client>,
     pub(crate) dictionary: Arc<Dictionary>,
     pub(crate) command_issued: Arc<Notify>,
+    pub(crate) capture_begun: Arc<Notify>,
 }
 
 /// Gives up on a ClickHouse that accepts connections and then says nothing.
@@ -55,7 +56,12 @@ impl Store {
         client: watch::Receiver<Client>,
     ) -> Result<Self, StoreError> {
         within(Duration::from_secs(15), migrate::create_database(&server, database)).await?;
-        let store = Self { client, dictionary: Arc::default(), command_issued: Arc::default() };
+        let store = Self {
+            client,
+            dictionary: Arc::default(),
+            command_issued: Arc::default(),
+            capture_begun: Arc::default(),
+        };
         migrate::run(&store.client()).await?;
         Ok(store)
     }

@@ -20,6 +20,7 @@
 
 mod agents;
 mod audit;
+mod captures;
 mod claims;
 mod commands;
 mod connection;
@@ -39,6 +40,7 @@ mod write;
 
 pub use agents::Agent;
 pub use audit::{Actor, AuditRecord};
+pub use captures::{CaptureRow, Progress};
 pub use claims::ImportClaim;
 pub use connection::Store;
 pub use endpoint::{Endpoint, EndpointError};

@@ -11,7 +11,7 @@
     reason = "counts of steps and series are small, and the figures are estimates"
 )]
 
-mod causes;
+pub(crate) mod causes;
 mod clock;
 mod cores;
 mod feed;
@@ -20,11 +20,11 @@ mod gpu_throttling;
 mod line;
 mod look;
 mod memory;
-mod place;
+pub(crate) mod place;
 mod rule;
 mod stall;
 mod straggler;
-mod wording;
+pub(crate) mod wording;
 
 use std::collections::HashMap;
 
@@ -36,6 +36,7 @@ use self::clock::{Clock, HISTORY};
 use self::feed::{Feed, Source};
 use self::look::{Doubt, Look};
 pub use self::rule::Rule;
+pub(crate) use self::stall::{Halt, halts};
 use crate::{Kind, Known, Review, Tuning};
 
 /// The kinds that are found, and ended, here.

@@ -34,6 +34,7 @@ pub(super) fn alert(message: &Message, now: Time) -> Value {
         ("description", message.details().join("\n\n")),
         ("causes", message.causes.join("\n")),
         ("evidence", message.evidence.join("\n")),
+        ("captures", message.captures.join("\n")),
         ("gpu_hours_per_day", hours.map(figure).unwrap_or_default()),
         ("resolution", message.resolution.clone().unwrap_or_default()),
         ("link", message.link.clone()),

@@ -4,6 +4,7 @@ use warpwatch_profile::time::Time;
 
 use super::ExternalUrl;
 use crate::Cause;
+use crate::capture::Attachment;
 use crate::watch::Item;
 
 const MOST_CAUSES: usize = 5;
@@ -32,6 +33,8 @@ pub(super) struct Message<'a> {
     /// One line each, the likeliest first.
     pub causes: Vec<String>,
     pub evidence: Vec<String>,
+    /// What its dumps and bursts show, one line each.
+    pub captures: Vec<String>,
     /// A sentence on the GPU-hours, if they are known.
     pub cost: Option<String>,
     pub link: String,
@@ -54,6 +57,12 @@ impl<'a> Message<'a> {
             resolution: resolution.filter(|_| !is_firing),
             causes: (1..).zip(regression.causes.iter().take(MOST_CAUSES)).map(cause).collect(),
             evidence: regression.evidence.iter().take(MOST_EVIDENCE).map(sentence).collect(),
+            captures: item
+                .captures
+                .iter()
+                .flat_map(Attachment::lines)
+                .map(|it| sentence(&it))
+                .collect(),
             cost: regression.gpu_hours_per_day.map(cost),
             link: links.regression(&regression.id),
         }
@@ -68,6 +77,7 @@ impl<'a> Message<'a> {
             resolution: None,
             causes: Vec::new(),
             evidence: Vec::new(),
+            captures: Vec::new(),
             cost: None,
             link: links.home(),
         }
@@ -85,10 +95,16 @@ impl<'a> Message<'a> {
         };
         let evidence: Vec<_> = self.evidence.iter().map(|line| format!("• {line}")).collect();
         let resolution = self.resolution.as_ref().map(|reason| format!("Resolved: {reason}"));
-        [resolution, self.cost.clone(), list("Causes", &self.causes), list("Evidence", &evidence)]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            resolution,
+            self.cost.clone(),
+            list("Captures", &self.captures),
+            list("Causes", &self.causes),
+            list("Evidence", &evidence),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 }
 

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use warpwatch_profile::time::Time;
 use warpwatch_store::{RegressionEvent, RegressionFilter, Store, StoreError};
 
+use crate::capture::Attachment;
 use crate::{Known, Regression};
 
 /// Where a regression stands.
@@ -104,6 +105,9 @@ pub struct Item {
     pub ended_at: Option<Time>,
     /// Why it is resolved. Null in any other state.
     pub resolution: Option<String>,
+    /// The dumps and bursts that servers took for it, the oldest first.
+    #[serde(default)]
+    pub captures: Vec<Attachment>,
     /// Stays set when a muted regression is resolved.
     #[serde(skip)]
     pub(crate) muted: bool,
@@ -156,9 +160,18 @@ impl Item {
             state: State::Open,
             ended_at: None,
             resolution: None,
+            captures: Vec::new(),
             muted: false,
             resolved_at: None,
         };
+        // A capture can finish after its regression has ended, and be attached twice by a retry.
+        for event in events.iter().filter(|event| event.name == Attachment::EVENT) {
+            if let Ok(new) = serde_json::from_str::<Attachment>(&event.reason)
+                && item.captures.iter().all(|old| old.id != new.id)
+            {
+                item.captures.push(new);
+            }
+        }
         for event in events {
             if event.name == RegressionEvent::END {
                 item.resolve(event.time, &event.reason);

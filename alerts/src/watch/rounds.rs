@@ -14,7 +14,8 @@ use warpwatch_profile::time::Time;
 use warpwatch_store::{RegressionEvent, RegressionFilter, Store, StoreError};
 
 use super::Item;
-use crate::{Known, Review, Reviewer, Tuning};
+use crate::capture::attach_stall_dump;
+use crate::{Kind, Known, Review, Reviewer, Tuning};
 
 /// A batch is 10 s long, is stored under its start, and takes a moment to arrive.
 const LAG_MILLIS: i64 = 15_000;
@@ -112,10 +113,10 @@ impl<'a> Rounds<'a> {
             let mut reviewer = self.idle.remove(&service).unwrap_or_else(|| {
                 Reviewer::new(&service, &Selector::default().with("service", &service), self.tuning)
             });
-            let store = self.store.clone();
+            let (store, step_millis) = (self.store.clone(), self.tuning.step_millis());
             let review = async move {
                 let review = reviewer.review(&store, now, &known).await?;
-                record(&store, review, now, &known).await?;
+                record(&store, review, now, step_millis, &known).await?;
                 Ok(reviewer)
             };
             let task = self.reviews.spawn(in_turn(self.turns.clone(), review));
@@ -153,6 +154,7 @@ async fn record(
     store: &Store,
     mut review: Review,
     now: Time,
+    step_millis: i64,
     known: &[Known],
 ) -> Result<(), StoreError> {
     review.began.retain(|new| known.iter().all(|old| old.regression.id != new.id));
@@ -160,6 +162,12 @@ async fn record(
     for mut regression in review.began {
         // JSON has no NaN, and a record that cannot be read back would be raised at every review.
         regression.causes.retain(|cause| cause.after.is_finite() && cause.explains.is_finite());
+        // First, since the alert goes out as soon as the regression is stored. It must go out anyway.
+        if regression.kind == Kind::Stall
+            && let Err(error) = attach_stall_dump(store, &regression, step_millis).await
+        {
+            tracing::warn!("cannot attach a dump to regression {}: {error}", regression.id);
+        }
         let record = serde_json::json!(regression).to_string();
         store.add_regression(&regression.id, &regression.service, record).await?;
         tracing::info!("regression {} has begun: {:?}", regression.id, regression.summary);

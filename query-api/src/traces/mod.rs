@@ -18,6 +18,7 @@ use utoipa::{IntoParams, OpenApi, ToSchema};
 use warpwatch_profile::time::Time;
 use warpwatch_store::{StoredTrace, TraceFile};
 
+pub(crate) use self::upload::{Upload, store_trace};
 use crate::Api;
 use crate::params::{PageParams, Params, parse};
 use crate::problem::Problem;
@@ -36,7 +37,7 @@ pub(crate) fn routes() -> Router<Api> {
 /// Keeps traces, which are large, from using up the server or holding up its other work.
 pub(crate) struct Turns {
     /// Bounds the temporary files.
-    uploads: Semaphore,
+    pub(crate) uploads: Semaphore,
     /// Bounds the timelines and reports in memory.
     analyses: Arc<Semaphore>,
 }
@@ -65,7 +66,7 @@ impl Turns {
 /// What a list shows of a report.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = TraceHeadline)]
-struct Headline {
+pub(crate) struct Headline {
     /// When it was recorded, if the file tells.
     #[schema(value_type = Option<String>, format = DateTime)]
     recorded_at: Option<Time>,
@@ -73,14 +74,14 @@ struct Headline {
     #[schema(value_type = Option<Object>)]
     summary: serde_json::Value,
     /// The title of its costliest finding.
-    first_finding: Option<String>,
+    pub(crate) first_finding: Option<String>,
 }
 
 /// A stored trace.
 #[derive(Serialize, ToSchema)]
 #[schema(as = Trace)]
-struct Item {
-    id: String,
+pub(crate) struct Item {
+    pub(crate) id: String,
     name: String,
     /// The labels of its `gpu_time` profile.
     labels: BTreeMap<String, String>,
@@ -92,7 +93,7 @@ struct Item {
     /// The length of the file that was uploaded.
     size_bytes: u64,
     #[serde(flatten)]
-    headline: Headline,
+    pub(crate) headline: Headline,
 }
 
 impl From<&StoredTrace> for Item {

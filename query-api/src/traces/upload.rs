@@ -42,6 +42,18 @@ pub(super) struct SeriesParams {
     time: Option<String>,
 }
 
+/// How to store a trace. The fields are those of [`NewTrace`].
+pub(crate) struct Upload<'a> {
+    pub name: String,
+    pub labels: Labels,
+    /// `None` for the trace's own clock.
+    pub time: Option<Time>,
+    pub written_time: &'a str,
+    pub key: Option<&'a [u8]>,
+    /// Whether one with no kernel is refused.
+    pub needs_kernels: bool,
+}
+
 /// What is kept of a report.
 struct Analysis {
     report: Vec<u8>,
@@ -77,7 +89,7 @@ pub(super) async fn upload_trace(
 ) -> Result<Json<Item>, Problem> {
     let now = Time::now();
     let name = parse_with("name", name.as_deref(), check_name)?.unwrap_or_else(|| "trace".into());
-    let mut labels: Labels = parse("labels", series.labels.as_deref())?.unwrap_or_default();
+    let labels: Labels = parse("labels", series.labels.as_deref())?.unwrap_or_default();
     let written_time = series.time.as_deref().unwrap_or("now");
     let given = Some(written_time).filter(|text| *text != RECORDED);
     let time = parse_with("time", given, |text| Time::parse(text, now))?;
@@ -85,8 +97,24 @@ pub(super) async fn upload_trace(
     spool::check_length(&body)?;
 
     let _turn = api.traces.uploads.acquire().await;
+    let key = headers.get("idempotency-key").map(AsRef::as_ref).filter(|key| !key.is_empty());
+    let upload = Upload { name, labels, time, written_time, key, needs_kernels: false };
+    store_trace(&api, upload, body).await.map(Json)
+}
+
+/// Analyses a trace and stores it. The caller holds a turn to upload.
+pub(crate) async fn store_trace(
+    api: &Api,
+    upload: Upload<'_>,
+    body: Body,
+) -> Result<Item, Problem> {
+    let Upload { name, mut labels, time, written_time, key, needs_kernels } = upload;
     let (spool, shown) = (Spool::fill(body, &name).await?, name.clone());
     let (analysis, spool) = api.traces.run(move || Ok((analyse(&spool, &shown)?, spool))).await?;
+    if needs_kernels && analysis.gpu_time.iter().all(|(_, profile)| profile.weights.is_empty()) {
+        let detail = "the trace has no kernels; check that the job was using its GPU";
+        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail));
+    }
     let time = time.or(analysis.headline.recorded_at).ok_or_else(|| {
         Problem::bad_request("time: the file does not tell when it was recorded; give a time")
     })?;
@@ -98,7 +126,7 @@ pub(super) async fn upload_trace(
     }
     let original = tokio::fs::File::open(&spool.path).await.map_err(spool::no_room)?;
     let new = NewTrace {
-        key: headers.get("idempotency-key").map(AsRef::as_ref).filter(|key| !key.is_empty()),
+        key,
         content: &spool.sha256,
         name,
         labels,
@@ -117,7 +145,7 @@ pub(super) async fn upload_trace(
         let detail = "this Idempotency-Key was used for another trace; use a new key for each";
         Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
     })?;
-    Ok(Json(Item::from(&stored)))
+    Ok(Item::from(&stored))
 }
 
 fn check_name(name: &str) -> Result<String, String> {

@@ -1,5 +1,6 @@
 //! A job that is still there, but has stopped launching kernels for no good reason.
 
+mod halt;
 mod silence;
 mod threads;
 
@@ -8,6 +9,7 @@ use std::ops::Range;
 use warpwatch_profile::{Frame, Profile, ProfileType, Selector};
 use warpwatch_store::StoreError;
 
+pub use self::halt::{Halt, halts};
 use self::silence::Silence;
 use self::threads::Threads;
 use super::causes::{self, Scaled};
