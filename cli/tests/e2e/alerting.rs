@@ -2,7 +2,7 @@
 
 mod delivery;
 mod options;
-mod receiver;
+pub mod receiver;
 mod schedule;
 mod states;
 
@@ -115,7 +115,7 @@ impl Fleet {
     }
 }
 
-fn record(id: &str, service: &str, gpu_hours: f64) -> Value {
+pub fn record(id: &str, service: &str, gpu_hours: f64) -> Value {
     let ago = |minutes: i64| Time::now().plus_millis(-60_000 * minutes);
     let side = |from, to| json!({"query": "{}", "from": ago(from), "to": ago(to)});
     json!({

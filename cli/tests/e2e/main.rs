@@ -4,6 +4,7 @@ mod agents;
 mod alerting;
 mod analyze;
 mod api;
+mod captures;
 mod commands;
 mod database;
 mod detection;

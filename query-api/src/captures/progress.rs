@@ -132,7 +132,9 @@ pub(super) fn advance<'a>(capture: &mut Capture, moment: &Moment<'a>) -> Vec<&'a
                 continue;
             }
             (rank.state, rank.message) = match (step, asked.state) {
-                (Step::Analysing.., _) | (_, ..Step::Done) => (step, cause(report, step)),
+                _ if step >= Step::Analysing || !asked.state.is_final() => {
+                    (step, cause(report, step))
+                }
                 (_, Step::Done) => (Step::Failed, "the agent finished without its result".into()),
                 (_, Step::Lost) => (Step::Lost, asked.message.clone()),
                 _ => (Step::Failed, asked.message.clone()),

@@ -141,7 +141,7 @@ pub(crate) async fn store_trace(
             (TraceFile::Document, Box::new(Cursor::new(analysis.document))),
         ],
     };
-    let stored = api.store.add_trace(new).await?.ok_or_else(|| {
+    let stored = Box::pin(api.store.add_trace(new)).await?.ok_or_else(|| {
         let detail = "this Idempotency-Key was used for another trace; use a new key for each";
         Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
     })?;
