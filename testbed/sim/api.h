@@ -94,6 +94,10 @@ typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct CUmemPoolHandle_st *CUmemoryPool;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 
+typedef struct {
+    char bytes[16];
+} CUuuid;
+
 #define CU_STREAM_LEGACY ((CUstream)1)
 #define CU_STREAM_PER_THREAD ((CUstream)2)
 
@@ -188,6 +192,8 @@ CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel);
     CUresult cuMemcpyPeerAsync##ptsz(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext,       \
                                      size_t, CUstream);                                            \
     CUresult cuMemcpy2DAsync_v2##ptsz(const CUDA_MEMCPY2D *, CUstream);                            \
+    CUresult cuMemsetD8Async##ptsz(CUdeviceptr, unsigned char, size_t count, CUstream);            \
+    CUresult cuMemsetD32Async##ptsz(CUdeviceptr, unsigned, size_t count, CUstream);                \
     CUresult cuMemAllocAsync##ptsz(CUdeviceptr *, size_t, CUstream);                               \
     CUresult cuMemAllocFromPoolAsync##ptsz(CUdeviceptr *, size_t, CUmemoryPool, CUstream);         \
     CUresult cuMemFreeAsync##ptsz(CUdeviceptr, CUstream);
@@ -219,10 +225,15 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle);
 CUresult cuGetProcAddress(const char *symbol, void **function, int version, cuuint64_t flags);
 CUresult cuGetProcAddress_v2(const char *symbol, void **function, int version, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *status);
+CUresult cuGetExportTable(const void **table, const CUuuid *id);
 
 // Not NVIDIA's. Returns the ground truth as JSON, which the caller frees.
 char *simulatedGpuTruth(void);
 // Not NVIDIA's. How the simulated NCCL adds a call to the ground truth.
 void simulatedGpuCountCollective(const char *call, size_t bytes, int captured);
+// Not NVIDIA's. Dictates what the device makes of this thread's next launch, copy or memset, which
+// then moves no bytes. `pinned` is about a copy's host memory.
+void simulatedGpuScriptNext(uint64_t nanos, unsigned stream_id, unsigned registers,
+                            unsigned static_shared, int pinned);
 
 #pragma GCC visibility pop

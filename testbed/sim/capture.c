@@ -197,15 +197,16 @@ static CUresult report(CUstream handle, CUstreamCaptureStatus *status) {
 
 #define DEFINE(ptsz, ptds, null_stream)                                                            \
     CUresult cuStreamBeginCapture##ptsz(CUstream stream) {                                         \
-        return begin(stream ?: null_stream, CU_STREAM_CAPTURE_MODE_GLOBAL);                        \
+        return TRACED(cuStreamBeginCapture##ptsz,                                                  \
+                      begin(stream ?: null_stream, CU_STREAM_CAPTURE_MODE_GLOBAL));                \
     }                                                                                              \
     CUresult cuStreamBeginCapture_v2##ptsz(CUstream stream, CUstreamCaptureMode mode) {            \
-        return begin(stream ?: null_stream, mode);                                                 \
+        return TRACED(cuStreamBeginCapture_v2##ptsz, begin(stream ?: null_stream, mode));          \
     }                                                                                              \
     CUresult cuStreamEndCapture##ptsz(CUstream stream, CUgraph *graph) {                           \
-        return end(stream ?: null_stream, graph);                                                  \
+        return TRACED(cuStreamEndCapture##ptsz, end(stream ?: null_stream, graph));                \
     }                                                                                              \
     CUresult cuStreamIsCapturing##ptsz(CUstream stream, CUstreamCaptureStatus *status) {           \
-        return report(stream ?: null_stream, status);                                              \
+        return TRACED(cuStreamIsCapturing##ptsz, report(stream ?: null_stream, status));           \
     }
 FOR_EACH_DEFAULT_STREAM(DEFINE)

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "api.h"
 
@@ -36,7 +37,8 @@ static inline void *driver_function(const char *base) {
 // Loads an image with one kernel, and returns that kernel's function.
 static inline CUresult load_kernel(const char *name, CUfunction *function) {
     char *ptx;
-    if (asprintf(&ptx, ".entry %s() { ret; }", name) < 0) return CUDA_ERROR_OUT_OF_MEMORY;
+    int length = asprintf(&ptx, ".entry #%zu:%s() { ret; }", strlen(name), name);
+    if (length < 0) return CUDA_ERROR_OUT_OF_MEMORY;
     CUlibrary library;
     CUkernel kernel;
     CUresult result = DRIVER(cuLibraryLoadData, )(&library, ptx, NULL, NULL, 0, NULL, NULL, 0);

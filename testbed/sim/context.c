@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 #include "driver.h"
@@ -16,11 +17,15 @@ static _Thread_local CUcontext current;
 static atomic_bool initialized;
 
 // A child forked after cuInit cannot use CUDA, and cannot initialize it again.
-static void disable_in_child(void) { initialized = 0; }
+static void disable_in_child(void) {
+    initialized = 0;
+    tool_table.forked = true;
+}
 
 static void initialize(void) {
     struct timespec left = {.tv_nsec = 300 * 1000 * 1000};
     while (nanosleep(&left, &left) != 0 && errno == EINTR) {}
+    load_injected_library();
     pthread_atfork(NULL, NULL, disable_in_child);
     initialized = 1;
 }
@@ -52,7 +57,8 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuDriverGetVersion(int *version) {
     if (!version) return CUDA_ERROR_INVALID_VALUE;
-    *version = DRIVER_VERSION;
+    const char *claimed = getenv("SIMULATED_GPU_DRIVER_VERSION");
+    *version = claimed ? atoi(claimed) : DRIVER_VERSION;
     return CUDA_SUCCESS;
 }
 
@@ -104,9 +110,13 @@ CUresult cuCtxSetCurrent(CUcontext context) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxGetCurrent(CUcontext *context) {
+static CUresult get_current(CUcontext *context) {
     TRY(check_initialized());
     if (!context) return CUDA_ERROR_INVALID_VALUE;
     *context = current;
     return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    return TRACED(cuCtxGetCurrent, get_current(context));
 }

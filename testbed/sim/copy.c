@@ -1,5 +1,5 @@
-// Copies. They move real bytes, and wait when NVIDIA's "API synchronization behavior" says that a
-// copy with pageable host memory may.
+// Copies and memsets. They move real bytes, and wait when NVIDIA's "API synchronization behavior"
+// says that a copy with pageable host memory may.
 #include <string.h>
 
 #include "driver.h"
@@ -47,11 +47,30 @@ static CUresult copy(enum call call, struct end to, struct end from, size_t widt
         .nanos = DEVICE_NANOS_PER_COPY + width * rows / BYTES_PER_NANO,
         .copy = {locate(to, width, rows), locate(from, width, rows), width, rows, to.pitch,
                  from.pitch},
+        .activity = {.kind = call == PEER ? PEER_COPY : COPY,
+                     .copy = {from_device, to_device, .async = call != BLOCKING}},
     };
     if (!work.copy.to || !work.copy.from) return CUDA_ERROR_INVALID_VALUE;
     TRY(stream_submit(stream, &work, now()));
-    if (!stream->capture && (!to_device || (call == BLOCKING && !from_device))) stream_wait(stream);
+    if (stream->capture || (call != BLOCKING && work.activity.copy.pinned)) return CUDA_SUCCESS;
+    if (!to_device || (call == BLOCKING && !from_device)) stream_wait(stream);
     return CUDA_SUCCESS;
+}
+
+static CUresult fill(CUdeviceptr address, uint32_t value, size_t width, size_t count,
+                     CUstream handle) {
+    struct stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    if (!count) return CUDA_SUCCESS;
+    struct work work = {
+        .counter = counter_named(MEMSETS, "device", strlen("device")),
+        .amount = width * count,
+        .nanos = DEVICE_NANOS_PER_COPY + width * count / BYTES_PER_NANO,
+        .copy = {device_memory(address, width * count), NULL, width, count, width, 0},
+        .activity = {.kind = FILL, .fill_value = value},
+    };
+    if (!work.copy.to || address % width) return CUDA_ERROR_INVALID_VALUE;
+    return stream_submit(stream, &work, now());
 }
 
 static struct end corner(CUmemorytype type, const void *host, CUdeviceptr device, size_t x,
@@ -73,11 +92,11 @@ static CUresult copy_rectangle(const CUDA_MEMCPY2D *c, CUstream stream) {
 // A blocking call and its asynchronous twin.
 #define DEFINE_PAIR(blocking, async, To, to_end, From, from_end, null_stream)                      \
     CUresult blocking(To to, From from, size_t size) {                                             \
-        return copy(BLOCKING, to_end(to), from_end(from), size, 1, null_stream);                   \
+        return TRACED(blocking, copy(BLOCKING, to_end(to), from_end(from), size, 1, null_stream)); \
     }                                                                                              \
     CUresult async(To to, From from, size_t size, CUstream stream) {                               \
         stream = stream ?: null_stream;                                                            \
-        return copy(ASYNC, to_end(to), from_end(from), size, 1, stream);                           \
+        return TRACED(async, copy(ASYNC, to_end(to), from_end(from), size, 1, stream));            \
     }
 
 #define DEFINE(ptsz, ptds, null_stream)                                                            \
@@ -91,11 +110,20 @@ static CUresult copy_rectangle(const CUDA_MEMCPY2D *c, CUstream stream) {
                 CUdeviceptr, DEVICE, null_stream)                                                  \
     CUresult cuMemcpyPeerAsync##ptsz(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,       \
                                      CUcontext from_context, size_t size, CUstream stream) {       \
-        TRY(check_context(to_context));                                                            \
-        TRY(check_context(from_context));                                                          \
-        return copy(PEER, DEVICE(to), DEVICE(from), size, 1, stream ?: null_stream);               \
+        stream = stream ?: null_stream;                                                            \
+        return TRACED(cuMemcpyPeerAsync##ptsz,                                                     \
+                      check_context(to_context) ?: check_context(from_context)                     \
+                          ?: copy(PEER, DEVICE(to), DEVICE(from), size, 1, stream));               \
     }                                                                                              \
     CUresult cuMemcpy2DAsync_v2##ptsz(const CUDA_MEMCPY2D *rectangle, CUstream stream) {           \
-        return copy_rectangle(rectangle, stream ?: null_stream);                                   \
+        return TRACED(cuMemcpy2DAsync_v2##ptsz, copy_rectangle(rectangle, stream ?: null_stream)); \
+    }                                                                                              \
+    CUresult cuMemsetD8Async##ptsz(CUdeviceptr to, unsigned char value, size_t count,              \
+                                   CUstream stream) {                                              \
+        return TRACED(cuMemsetD8Async##ptsz, fill(to, value, 1, count, stream ?: null_stream));    \
+    }                                                                                              \
+    CUresult cuMemsetD32Async##ptsz(CUdeviceptr to, unsigned value, size_t count,                  \
+                                    CUstream stream) {                                             \
+        return TRACED(cuMemsetD32Async##ptsz, fill(to, value, 4, count, stream ?: null_stream));   \
     }
 FOR_EACH_DEFAULT_STREAM(DEFINE)

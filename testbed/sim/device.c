@@ -35,15 +35,20 @@ void wait_until(uint64_t deadline, bool sleep) {
 
 uint64_t device_idle_at(void) { return idle_at; }
 
+static void write_row(const struct work *work, size_t row) {
+    const char *from = work->activity.kind == FILL ? (const char *)&work->activity.fill_value
+                                                   : work->copy.from + row * work->copy.from_pitch;
+    memmove(work->copy.to + row * work->copy.to_pitch, from, work->copy.width);
+}
+
 uint64_t device_run(const struct work *work, enum fate fate, uint64_t submitted) {
     work->counter->totals[fate] += work->amount;
-    for (size_t row = 0; row < work->copy.rows; row++) {
-        memmove(work->copy.to + row * work->copy.to_pitch,
-                work->copy.from + row * work->copy.from_pitch, work->copy.width);
-    }
+    for (size_t row = 0; row < work->copy.rows; row++) write_row(work, row);
     uint64_t nanos = work->nanos + (work->program ? program_run(work) : 0), start = idle_at, end;
     do {
         end = (start > submitted ? start : submitted) + nanos;
     } while (!atomic_compare_exchange_weak(&idle_at, &start, end));
+    const struct tool *tool = tool_table.tool;
+    if (tool) tool->submitted(&work->activity, work->counter->name, work->amount, end - nanos, end);
     return end;
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "api.h"
+#include "tool.h"
 
 enum { DRIVER_VERSION = 13000 };
 
@@ -20,6 +21,11 @@ enum { DRIVER_VERSION = 13000 };
 #define FOR_EACH_DEFAULT_STREAM(define)                                                            \
     define(, , CU_STREAM_LEGACY) define(_ptsz, _ptds, CU_STREAM_PER_THREAD)
 
+// tool.c
+extern struct tool_table tool_table;
+#define TRACED(function, body) TRACED_IN(&tool_table, DRIVER_DOMAIN, function, body)
+void load_injected_library(void);
+
 // context.c
 CUresult check_initialized(void);
 CUresult check_device(CUdevice device);
@@ -29,7 +35,7 @@ bool context_sleeps(void);
 
 // truth.c: a counter for each kernel, copy direction and collective, for the life of the process.
 enum fate { RAN, CAPTURED, REPLAYED, FATES };
-enum subject { LAUNCHES, COPIES, COLLECTIVES, SUBJECTS };
+enum subject { LAUNCHES, COPIES, MEMSETS, COLLECTIVES, SUBJECTS };
 struct counter {
     struct counter *next;
     atomic_ulong totals[FATES];
@@ -69,12 +75,13 @@ struct code {
 enum { MAX_PARAMETERS = 4 };
 struct work {
     struct counter *counter;
-    // What the counter gains: one launch, or a copy's bytes.
+    // What the counter gains: one launch, or the bytes of a copy or a memset.
     uint64_t amount;
     uint64_t nanos;
+    struct activity activity;
     const struct program *program;
     uint64_t threads, arguments[MAX_PARAMETERS];
-    // A launch copies no rows.
+    // A launch copies no rows. A memset has a row for each element.
     struct {
         char *to;
         const char *from;
@@ -88,6 +95,9 @@ uint64_t device_idle_at(void);
 // Counts the work, gives it its effect at once, and returns when the device will have ended it.
 uint64_t device_run(const struct work *work, enum fate fate, uint64_t submitted);
 
+// script.c: applies what simulatedGpuScriptNext last asked for on this thread, once.
+void script_apply(struct work *work);
+
 // ptx.c
 const struct program *program_parse(const char *entry);
 CUresult program_bind(const struct program *program, void **params, struct work *work);
@@ -98,6 +108,7 @@ uint64_t program_run(const struct work *work);
 struct stream {
     struct handle handle;
     bool non_blocking;
+    uint32_t id;
     _Atomic uint64_t done_at;
     // The rest belongs to capture.c.
     struct capture *_Atomic capture;
@@ -116,7 +127,7 @@ struct event {
 extern struct stream legacy_stream;
 // Finds a stream that is about to be used.
 CUresult stream_resolve(CUstream handle, struct stream **stream);
-CUresult stream_submit(struct stream *stream, const struct work *work, uint64_t submitted);
+CUresult stream_submit(struct stream *stream, struct work *work, uint64_t submitted);
 void stream_wait(struct stream *stream);
 
 // graph.c: a CUgraph or a CUgraphExec.

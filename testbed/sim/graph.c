@@ -26,7 +26,13 @@ static CUresult instantiate(CUgraphExec *out, CUgraph handle) {
     TRY(check_graph(graph, GRAPH));
     if (!out) return CUDA_ERROR_INVALID_VALUE;
     struct graph *exec = handle_create(EXEC, sizeof *exec);
-    for (size_t i = 0; i < graph->count; i++) graph_append(exec, &graph->nodes[i]);
+    static atomic_uint last_id;
+    uint32_t id = ++last_id;
+    for (size_t i = 0; i < graph->count; i++) {
+        graph_append(exec, &graph->nodes[i]);
+        exec->nodes[i].activity.graph = id;
+        exec->nodes[i].activity.node = (uint32_t)i;
+    }
     *out = (CUgraphExec)exec;
     return CUDA_SUCCESS;
 }
@@ -85,6 +91,6 @@ CUresult cuGraphExecDestroy(CUgraphExec exec) {
         return instantiate_with(exec, graph, params);                                              \
     }                                                                                              \
     CUresult cuGraphLaunch##ptsz(CUgraphExec exec, CUstream stream) {                              \
-        return replay((struct graph *)exec, stream ?: null_stream);                                \
+        return TRACED(cuGraphLaunch##ptsz, replay((struct graph *)exec, stream ?: null_stream));   \
     }
 FOR_EACH_DEFAULT_STREAM(DEFINE)

@@ -6,6 +6,7 @@ enum {
     DEVICE_NANOS_PER_LAUNCH = 1000,
     DEVICE_NANOS_PER_BLOCK = 10,
     MAX_THREADS_PER_BLOCK = 1024,
+    REGISTERS_PER_THREAD = 16,
 };
 
 static CUresult launch(const CUlaunchConfig *config, CUstream null_stream, CUfunction function,
@@ -28,6 +29,10 @@ static CUresult launch(const CUlaunchConfig *config, CUstream null_stream, CUfun
         .amount = 1,
         .nanos = DEVICE_NANOS_PER_LAUNCH + blocks * DEVICE_NANOS_PER_BLOCK,
         .threads = blocks * threads,
+        .activity.kernel = {.grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
+                            .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
+                            .registers = REGISTERS_PER_THREAD,
+                            .dynamic_shared = config->sharedMemBytes},
     };
     if (code->program) TRY(program_bind(code->program, params, &work));
     uint64_t submitted = now();
@@ -46,14 +51,16 @@ static CUresult launch(const CUlaunchConfig *config, CUstream null_stream, CUfun
 #define DEFINE(ptsz, ptds, null_stream)                                                            \
     CUresult cuLaunchKernel##ptsz(CUfunction function, SHAPE_PARAMETERS, void **params,            \
                                   void **extra) {                                                  \
-        return launch(SHAPE, null_stream, function, params, extra);                                \
+        return TRACED(cuLaunchKernel##ptsz, launch(SHAPE, null_stream, function, params, extra));  \
     }                                                                                              \
     CUresult cuLaunchCooperativeKernel##ptsz(CUfunction function, SHAPE_PARAMETERS,                \
                                              void **params) {                                      \
-        return launch(SHAPE, null_stream, function, params, NULL);                                 \
+        return TRACED(cuLaunchCooperativeKernel##ptsz,                                             \
+                      launch(SHAPE, null_stream, function, params, NULL));                         \
     }                                                                                              \
     CUresult cuLaunchKernelEx##ptsz(const CUlaunchConfig *config, CUfunction function,             \
                                     void **params, void **extra) {                                 \
-        return launch(config, null_stream, function, params, extra);                               \
+        return TRACED(cuLaunchKernelEx##ptsz,                                                      \
+                      launch(config, null_stream, function, params, extra));                       \
     }
 FOR_EACH_DEFAULT_STREAM(DEFINE)

@@ -1,4 +1,5 @@
 // Modules and libraries. An image is PTX text, of which only the `.entry` parts are read.
+#include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
@@ -24,6 +25,18 @@ static struct code *add(struct code *parent, enum kind kind, struct counter *cou
     return code;
 }
 
+// Reads a PTX identifier. A name with other characters is written `#LENGTH:NAME`, which is not PTX.
+static struct counter *read_name(const char **text) {
+    char *name = (char *)*text;
+    size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_$");
+    if (*name == '#') {
+        length = strtoul(name + 1, &name, 10);
+        if (*name++ != ':' || strnlen(name, length) < length) abort_because("a name is cut short");
+    }
+    *text = name + length;
+    return counter_named(LAUNCHES, name, length);
+}
+
 static CUresult load(void *out, const char *ptx, enum kind kind) {
     static const char directive[] = ".entry ";
     if (!out || !ptx) return CUDA_ERROR_INVALID_VALUE;
@@ -32,9 +45,7 @@ static CUresult load(void *out, const char *ptx, enum kind kind) {
     struct code *image = handle_create(kind, sizeof *image);
     while ((ptx = strstr(ptx, directive))) {
         ptx += strlen(directive);
-        // The characters of a PTX identifier. None needs escaping in JSON.
-        size_t length = strspn(ptx, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_$");
-        struct counter *counter = counter_named(LAUNCHES, ptx, length);
+        struct counter *counter = read_name(&ptx);
         const struct program *program = program_parse(ptx);
         struct code *parent = kind == LIBRARY ? add(image, KERNEL, counter, program) : image;
         add(parent, FUNCTION, counter, program);

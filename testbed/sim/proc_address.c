@@ -78,6 +78,10 @@
     X(cuMemcpyPeerAsync, 7000, _ptsz, cuMemcpyPeerAsync_ptsz)                                      \
     X(cuMemcpy2DAsync, 3020, , cuMemcpy2DAsync_v2)                                                 \
     X(cuMemcpy2DAsync, 7000, _ptsz, cuMemcpy2DAsync_v2_ptsz)                                       \
+    X(cuMemsetD8Async, 3020, , cuMemsetD8Async)                                                    \
+    X(cuMemsetD8Async, 7000, _ptsz, cuMemsetD8Async_ptsz)                                          \
+    X(cuMemsetD32Async, 3020, , cuMemsetD32Async)                                                  \
+    X(cuMemsetD32Async, 7000, _ptsz, cuMemsetD32Async_ptsz)                                        \
     X(cuMemAlloc, 3020, , cuMemAlloc_v2)                                                           \
     X(cuMemAllocManaged, 6000, , cuMemAllocManaged)                                                \
     X(cuMemFree, 3020, , cuMemFree_v2)                                                             \
@@ -90,6 +94,7 @@
     X(cuDeviceGetDefaultMemPool, 11020, , cuDeviceGetDefaultMemPool)                               \
     X(cuMemCreate, 10020, , cuMemCreate)                                                           \
     X(cuMemRelease, 10020, , cuMemRelease)                                                         \
+    X(cuGetExportTable, 3000, , cuGetExportTable)                                                  \
     X(cuGetProcAddress, 11030, , cuGetProcAddress)                                                 \
     X(cuGetProcAddress, 12000, , cuGetProcAddress_v2)
 

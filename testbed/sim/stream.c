@@ -1,7 +1,9 @@
 // Streams, events, and the calls that wait for them.
 #include "driver.h"
 
-struct stream legacy_stream;
+// The ids are those that traces from real devices show.
+struct stream legacy_stream = {.id = 7};
+static atomic_uint next_id = 13;
 static _Thread_local struct stream thread_stream;
 
 CUresult stream_resolve(CUstream handle, struct stream **stream) {
@@ -11,6 +13,7 @@ CUresult stream_resolve(CUstream handle, struct stream **stream) {
         return check_captures_allow(LEGACY_STREAM);
     }
     if (handle == CU_STREAM_PER_THREAD) {
+        if (!thread_stream.id) thread_stream.id = next_id++;
         *stream = &thread_stream;
         return CUDA_SUCCESS;
     }
@@ -18,7 +21,9 @@ CUresult stream_resolve(CUstream handle, struct stream **stream) {
     return check_handle(handle, STREAM);
 }
 
-CUresult stream_submit(struct stream *stream, const struct work *work, uint64_t submitted) {
+CUresult stream_submit(struct stream *stream, struct work *work, uint64_t submitted) {
+    work->activity.stream = stream->id;
+    script_apply(work);
     if (stream->capture) return capture_work(stream, work);
     stream->done_at = device_run(work, RAN, submitted);
     return CUDA_SUCCESS;
@@ -36,6 +41,7 @@ CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
     if (!handle || flags > CU_STREAM_NON_BLOCKING) return CUDA_ERROR_INVALID_VALUE;
     struct stream *stream = handle_create(STREAM, sizeof *stream);
     stream->non_blocking = flags;
+    stream->id = next_id++;
     *handle = (CUstream)stream;
     return CUDA_SUCCESS;
 }
@@ -102,8 +108,7 @@ static CUresult synchronize_context(CUcontext context) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuEventSynchronize(CUevent handle) {
-    const struct event *event = (struct event *)handle;
+static CUresult synchronize_event(const struct event *event) {
     TRY(check_initialized());
     TRY(check_handle(event, EVENT));
     TRY(check_not_captured(event));
@@ -111,20 +116,25 @@ CUresult cuEventSynchronize(CUevent handle) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize(void) { return synchronize_context(NULL); }
+CUresult cuEventSynchronize(CUevent event) {
+    return TRACED(cuEventSynchronize, synchronize_event((struct event *)event));
+}
+
+CUresult cuCtxSynchronize(void) { return TRACED(cuCtxSynchronize, synchronize_context(NULL)); }
 
 CUresult cuCtxSynchronize_v2(CUcontext context) {
-    return synchronize_context(context);
+    return TRACED(cuCtxSynchronize_v2, synchronize_context(context));
 }
 
 #define DEFINE(ptsz, ptds, null_stream)                                                            \
     CUresult cuStreamSynchronize##ptsz(CUstream stream) {                                          \
-        return synchronize_stream(stream ?: null_stream);                                          \
+        return TRACED(cuStreamSynchronize##ptsz, synchronize_stream(stream ?: null_stream));       \
     }                                                                                              \
     CUresult cuEventRecord##ptsz(CUevent event, CUstream stream) {                                 \
-        return record((struct event *)event, stream ?: null_stream);                               \
+        return TRACED(cuEventRecord##ptsz, record((struct event *)event, stream ?: null_stream));  \
     }                                                                                              \
     CUresult cuStreamWaitEvent##ptsz(CUstream stream, CUevent event, unsigned flags) {             \
-        return wait_for_event(stream ?: null_stream, (struct event *)event, flags);                \
+        return TRACED(cuStreamWaitEvent##ptsz,                                                     \
+                      wait_for_event(stream ?: null_stream, (struct event *)event, flags));        \
     }
 FOR_EACH_DEFAULT_STREAM(DEFINE)

@@ -9,6 +9,7 @@
 static const char *const keys[SUBJECTS][FATES] = {
     [LAUNCHES] = {"launches", "captured_launches", "replayed_launches"},
     [COPIES] = {"copy_bytes", "captured_copy_bytes", "replayed_copy_bytes"},
+    [MEMSETS] = {"memset_bytes", "captured_memset_bytes", "replayed_memset_bytes"},
     // A replay runs NCCL's kernel, and the driver cannot tell how much that moves.
     [COLLECTIVES] = {"collective_bytes", "captured_collective_bytes"},
 };
@@ -40,13 +41,23 @@ void simulatedGpuCountCollective(const char *call, size_t bytes, int captured) {
     counter_named(COLLECTIVES, call, strlen(call))->totals[captured ? CAPTURED : RAN] += bytes;
 }
 
+static void write_string(FILE *out, const char *text) {
+    fputc('"', out);
+    for (const unsigned char *next = (const unsigned char *)text; *next; next++) {
+        fprintf(out, *next < ' ' || *next == '"' || *next == '\\' ? "\\u%04x" : "%c", *next);
+    }
+    fputc('"', out);
+}
+
 static void write_totals(FILE *out, enum subject subject, enum fate fate) {
     const char *separator = "";
     fprintf(out, "\"%s\": {", keys[subject][fate]);
     for (struct counter *counter = counters[subject]; counter; counter = counter->next) {
         unsigned long total = counter->totals[fate];
         if (!total) continue;
-        fprintf(out, "%s\"%s\": %lu", separator, counter->name, total);
+        fputs(separator, out);
+        write_string(out, counter->name);
+        fprintf(out, ": %lu", total);
         separator = ", ";
     }
     fputs("}, ", out);
@@ -62,6 +73,10 @@ static void write_and_close(FILE *out) {
     }
     fprintf(out, "\"graph_replays\": %lu, \"allocated_bytes\": %lu, ", graph_replays,
             allocated_bytes);
+    fprintf(out, "\"cupti\": {\"attaches\": %lu, \"finalizes\": %lu, ", tool_table.attaches,
+            tool_table.finalizes);
+    fprintf(out, "\"attached\": %s, \"dropped\": %lu}, ", tool_table.tool ? "true" : "false",
+            tool_table.dropped);
     fprintf(out, "\"wait_nanos\": {\"spinning\": %lu, \"sleeping\": %lu}}\n", spinning_nanos,
             sleeping_nanos);
     if (fclose(out) != 0) abort_because("cannot write the ground truth");

@@ -43,6 +43,13 @@ pub fn simulated_libnccl() -> PathBuf {
     build_simulated("libnccl.so.2", &["nccl"])
 }
 
+/// The simulated CUPTI that reports `api_version` and has that version's records: 22 to 28 give a
+/// `libcupti.so.12`, and 130000 and up a `libcupti.so.13`. It is alone in its folder.
+pub fn simulated_libcupti(api_version: u32) -> PathBuf {
+    let major = (api_version / 10_000).max(12);
+    build_simulated(&format!("libcupti.so.{major}"), &["cupti", &api_version.to_string()])
+}
+
 /// An `LD_LIBRARY_PATH` under which a program gets the simulated driver, runtime and NCCL.
 pub fn simulated_library_path() -> OsString {
     let libraries = [simulated_libcuda(), simulated_libcudart(), simulated_libnccl()];

@@ -34,7 +34,7 @@ use std::path::{Path, PathBuf};
 
 pub use compile::{
     Runtime, compile_c, compile_cuda, simulated_libcuda, simulated_libcuda_with_name_at,
-    simulated_libcudart, simulated_libnccl, simulated_library_path,
+    simulated_libcudart, simulated_libcupti, simulated_libnccl, simulated_library_path,
 };
 pub use driven::Driven;
 pub use nvml::{SimulatedNvml, fetch_real_nvml};
@@ -46,6 +46,13 @@ pub use tool::Tool;
 /// The environment variable that names the file to which the simulated driver writes
 /// its ground truth, as JSON, when its process exits.
 pub const TRUTH_FILE_VARIABLE: &str = "SIMULATED_GPU_TRUTH";
+
+/// The environment variable that replaces the simulated driver's answer to `cuDriverGetVersion`.
+pub const DRIVER_VERSION_VARIABLE: &str = "SIMULATED_GPU_DRIVER_VERSION";
+
+/// The environment variable that makes the simulated CUPTI succeed and record nothing, as one does
+/// that is too new for its driver.
+pub const SILENT_CUPTI_VARIABLE: &str = "SIMULATED_CUPTI_RECORDS_NOTHING";
 
 /// The path of a file in `testbed/workloads`.
 pub fn workload(name: &str) -> PathBuf {

@@ -34,6 +34,7 @@ typedef struct {
 
 typedef CUstream cudaStream_t;
 typedef CUkernel cudaKernel_t;
+typedef CUgraphExec cudaGraphExec_t;
 
 typedef struct {
     dim3 gridDim, blockDim;
@@ -63,6 +64,7 @@ cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arg
                              size_t shared, cudaStream_t stream);
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *stub,
                                 void **arguments);
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream);
 cudaError_t cudaDeviceSynchronize(void);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaMalloc(void **address, size_t size);
@@ -70,6 +72,7 @@ cudaError_t cudaFree(void *address);
 cudaError_t cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyKind kind);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind kind,
                             cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t stream);
 
 #pragma GCC visibility pop
 

@@ -1,8 +1,7 @@
 // Kernels: registered by name when a program starts, and loaded at their first launch.
 #include <pthread.h>
 
-#include "../client.h"
-#include "api.h"
+#include "traced.h"
 
 // What a cudaKernel_t points to.
 struct kernel {
@@ -100,20 +99,27 @@ static cudaError_t launch(struct kernel *kernel, dim3 grid, dim3 block, void **a
 
 cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments,
                                size_t shared, cudaStream_t stream) {
-    return launch((struct kernel *)kernel, grid, block, arguments, shared, stream);
+    // NVIDIA's only jumps to cudaLaunchKernel.
+    return TRACED(cudaLaunchKernel,
+                  launch((struct kernel *)kernel, grid, block, arguments, shared, stream));
 }
 
 cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arguments,
                              size_t shared, cudaStream_t stream) {
-    return launch(find(stub), grid, block, arguments, shared, stream);
+    return TRACED(cudaLaunchKernel,                                                                \
+                      launch(find(stub), grid, block, arguments, shared, stream));
 }
 
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *stub,
-                                void **arguments) {
-    struct kernel *kernel = find(stub);
+static cudaError_t launch_configured(const cudaLaunchConfig_t *config, struct kernel *kernel,
+                                     void **arguments) {
     TRY(prepare(kernel));
     dim3 grid = config->gridDim, block = config->blockDim;
     CUlaunchConfig shape = {grid.x,  grid.y,  grid.z, block.x, block.y, block.z,
                             config->dynamicSmemBytes, config->stream, NULL, 0};
     return (cudaError_t)DRIVER(cuLaunchKernelEx, )(&shape, kernel->function, arguments, NULL);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *stub,
+                                void **arguments) {
+    return TRACED(cudaLaunchKernelExC, launch_configured(config, find(stub), arguments));
 }
