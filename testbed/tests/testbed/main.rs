@@ -1,6 +1,8 @@
 //! The product's tests trust the testbed, so the testbed has tests of its own.
 
 mod install;
+mod replayed_trace;
+mod simulated_cupti;
 mod simulated_gpu;
 mod simulated_streams;
 mod skips;

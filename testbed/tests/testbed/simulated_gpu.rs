@@ -168,7 +168,7 @@ fn it_is_stripped_but_has_unwind_tables() {
     }
 }
 
-fn exports(library: &Path) -> BTreeSet<String> {
+pub(crate) fn exports(library: &Path) -> BTreeSet<String> {
     let mut nm = Command::new("nm");
     let listing = stdout(&nm.args(["-Dj", "--defined-only"]).arg(library).output().unwrap());
     listing.lines().filter(|name| !name.starts_with("simulatedGpu")).map(str::to_owned).collect()
