@@ -60,7 +60,7 @@ fn building_with_nvidias_headers_gives_the_same_bytes() {
 #[test]
 fn its_exports_version_and_names_are_those_of_nvidias_library() {
     let python = require!(Tool::DebianPython);
-    let code = r#"
+    let code = r"
 import sys
 from ctypes import *
 from cupti_client import Cupti
@@ -70,7 +70,7 @@ for result in [0, 1, 7, 12, 15, 21, 27, 39, 555, 999]:
     print(cupti.library.cuptiGetResultString(result, byref(text)), text.value)
 for call in [(1, 0), (1, 276), (1, 307), (1, 442), (1, 800), (1, 9999), (2, 41), (2, 211), (3, 1)]:
     print(call, cupti.call_name(*call))
-"#;
+";
     let answers = |library: &Path| {
         let mut command = Command::new(&python);
         command.env("PYTHONPATH", workload("")).args(["-c", code]).arg(library);
