@@ -27,6 +27,7 @@
 mod compile;
 mod driven;
 mod nvml;
+mod perfetto;
 mod skip;
 mod tool;
 
@@ -38,6 +39,7 @@ pub use compile::{
 };
 pub use driven::Driven;
 pub use nvml::{SimulatedNvml, fetch_real_nvml};
+pub use perfetto::perfetto_summary;
 pub use skip::is_root;
 #[doc(hidden)]
 pub use skip::skip;

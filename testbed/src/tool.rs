@@ -32,6 +32,9 @@ pub enum Tool {
     NvmlHeader,
     /// The loader of glibc 2.28, which lies beside its libraries.
     Sysroot,
+    /// The folder that holds Perfetto's trace processor, for
+    /// [`perfetto_summary`](crate::perfetto_summary).
+    Perfetto,
     /// The `py-spy` program.
     PySpy,
     /// The `chromium` program.
@@ -60,6 +63,7 @@ impl Tool {
         match self {
             Self::Cudart13 => in_toolkit("lib/libcudart.so.13"),
             Self::CudaHeaders => in_toolkit("include"),
+            Self::Perfetto => file.ancestors().nth(2).map(Path::to_owned),
             _ => Some(file),
         }
     }
@@ -85,6 +89,7 @@ impl Tool {
             Self::Cupti13 => "cupti-13",
             Self::NvmlHeader => "nvml-headers",
             Self::Sysroot => "sysroot",
+            Self::Perfetto => "perfetto",
             Self::PySpy => "py-spy",
             Self::Chromium => "chromium",
             Self::Alertmanager => "alertmanager",

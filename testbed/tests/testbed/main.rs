@@ -1,6 +1,7 @@
 //! The product's tests trust the testbed, so the testbed has tests of its own.
 
 mod install;
+mod perfetto;
 mod replayed_trace;
 mod simulated_cupti;
 mod simulated_gpu;
