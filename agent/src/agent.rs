@@ -9,10 +9,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use warpwatch_profile::Batch;
-use warpwatch_profile::wire::{self, Hello};
+use warpwatch_profile::wire::command_report::State as Progress;
+use warpwatch_profile::wire::metric::Kind;
+use warpwatch_profile::wire::{self, Hello, Metric};
 
 use crate::Error;
+use crate::burst::BurstPolicy;
 use crate::clock::{self, SECOND};
+use crate::commands::{self, Commands, Inbox};
 use crate::describe::Describer;
 use crate::metrics::Metrics;
 use crate::nvml::GpuMonitor;
@@ -26,6 +30,8 @@ const INTERVAL: u64 = 10 * SECOND;
 const IDLE_POLL: Duration = Duration::from_millis(100);
 /// How long to wait before trying again to start recording.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
+/// 1 in each batch of a process that has yet to finalize CUPTI after a burst.
+const CUPTI_ATTACHED: &str = "cupti_attached";
 
 /// How to run an agent.
 pub struct AgentOptions {
@@ -47,6 +53,7 @@ pub struct Agent {
     /// `None` while nothing is being recorded.
     profiler: Option<Profiler>,
     gpus: GpuMonitor,
+    commands: Commands,
     local: Arc<Local>,
     batches: mpsc::Sender<Batch>,
     shipper: JoinHandle<()>,
@@ -56,6 +63,11 @@ pub struct Agent {
 impl Agent {
     /// Returns once the processes in scope are being recorded. The server need not be up.
     pub fn start(options: AgentOptions) -> Result<Self, Error> {
+        Self::start_with(options, BurstPolicy::default())
+    }
+
+    /// The same, with what the node's operator allows bursts.
+    pub fn start_with(options: AgentOptions, bursts: BurstPolicy) -> Result<Self, Error> {
         let AgentOptions { profile, server, data_dir, kill_switch, metrics_listen } = options;
         let spool = Spool::open(&data_dir)?;
         let bind = |address| {
@@ -80,6 +92,8 @@ impl Agent {
                 .into_iter()
                 .map(warpwatch_profile::ProfileType::name)
                 .chain(["ping", "set_recording"])
+                .chain(commands::CAPABILITIES)
+                .chain(bursts.may_inject.then_some("injection"))
                 .map(str::to_owned)
                 .collect(),
             labels: profile.labels.clone().into(),
@@ -88,6 +102,7 @@ impl Agent {
         };
         let local = Arc::new(Local {
             switch,
+            inbox: Inbox::default(),
             metrics: Arc::new(Metrics::default()),
             window_seed: profile.window_seed.clone(),
         });
@@ -103,6 +118,7 @@ impl Agent {
         let shipper = runtime.and_then(|runtime| thread.spawn(move || runtime.block_on(work())));
         let shipper = shipper.map_err(|error| Error::refused("start a thread", &error))?;
         let agent = Self {
+            commands: Commands::new(profile.clone(), bursts),
             options: profile,
             profiler,
             gpus: GpuMonitor::new(),
@@ -156,6 +172,11 @@ impl Agent {
             profiler.poll(Duration::from_nanos(INTERVAL - clock::unix_now() % INTERVAL));
             let is_last = is_stopping() || self.local.switch.stopped_by().is_some();
             self.gpus.set_wanted(!is_last && profiler.has_gpu_job());
+            if is_last {
+                self.commands.stop();
+            } else {
+                self.commands.serve(&self.local.inbox, profiler);
+            }
             // A clock that is set backward ends the interval too.
             if std::mem::replace(&mut interval, clock::unix_now() / INTERVAL) == interval
                 && !is_last
@@ -167,6 +188,13 @@ impl Agent {
                 self.gpus.take(profiler.node_labels(), &|pid| profiler.labels_of(pid))
             {
                 batch.series.entry(labels).or_default().metrics.extend(metrics);
+            }
+            let attached = self.commands.captures.still_attached();
+            self.local.metrics.update(|figures| figures.cupti_attached = attached.len());
+            for labels in attached.into_iter().collect::<std::collections::BTreeSet<_>>() {
+                let metric =
+                    Metric { name: CUPTI_ATTACHED.into(), kind: Kind::Gauge.into(), value: 1.0 };
+                batch.series.entry(labels).or_default().metrics.push(metric);
             }
             if self.batches.try_send(batch).is_err() {
                 tracing::warn!("dropped a batch: the spool's disk has not answered for minutes");
@@ -209,6 +237,9 @@ impl Agent {
                     }
                 }
                 _ => {}
+            }
+            for (_, reporter) in self.local.inbox.take() {
+                reporter.finish(Progress::Refused, "recording is off on this node".to_owned());
             }
             std::thread::sleep(IDLE_POLL);
         }

@@ -12,6 +12,8 @@
 //! | `wait` | Accounts for blocked time |
 //! | `describe` | Labels, and facts about a run |
 //! | `profiler` | The loop that joins these: [`Profiler`] and [`dump`] |
+//! | `burst` | A few seconds of CUPTI in a running job: [`burst()`] |
+//! | `commands` | Takes dumps and bursts for a server |
 //! | `ship` | The spool and the connection to a server, which [`Agent`] adds to a profiler |
 //!
 //! ```no_run
@@ -27,7 +29,9 @@
 //! ```
 
 mod agent;
+mod burst;
 mod clock;
+mod commands;
 mod cuda;
 mod describe;
 mod error;
@@ -47,6 +51,10 @@ mod wait;
 mod x86_64;
 
 pub use agent::{Agent, AgentOptions};
+pub use burst::{
+    Burst, BurstError, BurstPolicy, BurstRequest, BurstStep, BurstSummary, Bursts, burst,
+    is_cupti_attached,
+};
 pub use cuda::{ProbeSite, probe_sites};
 pub use error::Error;
 pub use failure::{Failure, Failures};
@@ -60,3 +68,4 @@ pub use profiler::{
     Options, ProcessStatus, Profiler, Status, ThreadDump, ThreadState, Totals, dump,
 };
 pub use ship::Address;
+pub use warpwatch_burst::LIBRARY as BURST_LIBRARY;

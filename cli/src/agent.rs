@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use warpwatch_agent::{Address, Agent, AgentOptions, Budget, Options, Scope};
+use warpwatch_agent::{Address, Agent, AgentOptions, Budget, BurstPolicy, Options, Scope};
 use warpwatch_profile::{Labels, Selector};
 
 use crate::output::usage;
@@ -46,6 +46,11 @@ pub struct Node {
     /// Serve the agent's Prometheus metrics here, at /metrics
     #[arg(long, value_name = "IP:PORT")]
     metrics_listen: Option<SocketAddr>,
+    /// Let the server's admins load the burst library into running processes on this node
+    #[arg(long)]
+    allow_injection: bool,
+    #[command(flatten)]
+    cupti: probing::Cupti,
     #[command(flatten)]
     probing: probing::Args,
 }
@@ -94,13 +99,16 @@ impl Node {
     pub fn start(&self, server: Address, folder: Option<&Path>) -> Result<Agent> {
         let (profile, data_dir) = (self.profile()?, data_dir(folder)?.join("agent"));
         let scope = profile.scope.to_string();
-        let agent = Agent::start(AgentOptions {
+        let bursts =
+            BurstPolicy { may_inject: self.allow_injection, cupti: self.cupti.path.clone() };
+        let options = AgentOptions {
             profile,
             server,
             data_dir,
             kill_switch: self.kill_switch.clone(),
             metrics_listen: self.metrics_listen,
-        })?;
+        };
+        let agent = Agent::start_with(options, bursts)?;
         if let Some(address) = agent.metrics_address() {
             tracing::info!("metrics are at http://{address}/metrics");
         }

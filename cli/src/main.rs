@@ -4,6 +4,7 @@ mod agent;
 mod alerting;
 mod analyze;
 mod automatic;
+mod capture;
 mod client;
 mod detect;
 mod diff;
@@ -57,6 +58,8 @@ enum Command {
     Record(record::Args),
     /// Print every thread's stack, now
     Dump(dump::Args),
+    /// Record every kernel of a running job for a few seconds
+    Capture(Box<capture::Args>),
     /// Report on GPU traces and memory snapshots, with no server
     Analyze(analyze::Args),
     /// Say what works on this node, what does not, and the fix
@@ -92,6 +95,7 @@ fn main() -> ExitCode {
             Command::Agent(args) => agent::run(&args),
             Command::Record(args) => record::run(&args),
             Command::Dump(args) => dump::run(&args),
+            Command::Capture(args) => capture::run(&args),
             Command::Analyze(args) => analyze::run(&args),
             Command::Doctor(args) => doctor::run(&args),
             Command::Server(args) => block_on(server::run(args)),

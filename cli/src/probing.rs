@@ -1,5 +1,7 @@
 //! The options that every command that places probes has.
 
+use std::path::PathBuf;
+
 use clap::builder::RangedI64ValueParser;
 use warpwatch_agent::{LinkKind, Options, Scope};
 
@@ -13,6 +15,19 @@ pub struct Args {
     /// Run on Linux 5.19 to 6.3.9, having checked that it has the fix for their sampling deadlock
     #[arg(long)]
     trust_kernel: bool,
+}
+
+/// Which CUPTI a burst loads.
+#[derive(Clone, clap::Args)]
+pub struct Cupti {
+    /// The libcupti for a job that has loaded none, as the job sees it [default: searched for]
+    #[arg(id = "cupti", long = "cupti", value_name = "FILE", value_parser = absolute)]
+    pub path: Option<PathBuf>,
+}
+
+/// The job has a working directory of its own.
+fn absolute(text: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(text)
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -2,6 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// The resolution for a burst: every call carries a stack, while there is room for one. When the agent
+/// falls behind, stacks lose their native frames first, which are most of their bytes.
+pub const EVERY_CALL: u64 = u64::MAX;
+
 /// Picks calls at random gaps that widen as a process calls faster.
 ///
 /// A fixed stride would lock onto a model's repeating launch order. The mean gap is the calls of

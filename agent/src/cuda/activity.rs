@@ -202,6 +202,13 @@ impl Activity {
         }
     }
 
+    /// Takes in the names that a burst found for handles.
+    pub fn taught(&mut self, names: &[(u64, String)], context: &mut Context<'_>) {
+        for (handle, name) in names {
+            self.kernels.taught(*handle, name, &mut context.sources);
+        }
+    }
+
     /// Gives what has been counted so far to the stacks that were taken of it.
     pub fn settle(&mut self, key: &CountKey, count: &Count, context: &mut Context<'_>) {
         let key = (key.class.to_le_bytes()[0], key.subject);

@@ -1,7 +1,7 @@
 //! What each of a process's kernel handles is called.
 //!
 //! In order of trust: the name that the handle was asked for by, what the compiler left in the
-//! program, and a pointer inside the handle. Failing all, it has no name.
+//! program, a pointer inside the handle, and what a burst saw it run. Failing all, it has no name.
 
 use std::rc::Rc;
 
@@ -102,6 +102,21 @@ impl Kernels {
         self.by_handle
             .entry(handle)
             .and_modify(|kernel| (kernel.name, kernel.searches) = (name, MOST_SEARCHES));
+    }
+
+    /// Takes in the name of the kernel that a burst saw a handle run, unless it has one.
+    pub fn taught(&mut self, handle: u64, name: &str, sources: &mut Sources<'_>) {
+        if self.name(handle, sources).is_some() {
+            return;
+        }
+        // With the place of the pointer confirmed, kernels that ran outside the burst get names too.
+        if let Some(driver) = sources.driver() {
+            sources.pointers.check(driver, sources.memory, handle, name);
+        }
+        self.bytes += name.len();
+        if let Some(kernel) = self.by_handle.get_mut(&handle).filter(|_| self.bytes < MOST_BYTES) {
+            kernel.name = Some(Symbol::new(Frame::gpu(name)));
+        }
     }
 
     /// A kernel's name, by the best evidence that there is by now.

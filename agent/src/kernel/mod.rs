@@ -20,6 +20,7 @@ use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::thread::CapabilitySet;
 use warpwatch_ebpf::record::ThreadStatus;
+use warpwatch_ebpf::sampling::EVERY_CALL;
 use warpwatch_ebpf::state::Config;
 
 pub use self::hazard::{check as check_hazards, version_numbers};
@@ -100,10 +101,13 @@ fn pid_namespace() -> Result<u32, Error> {
     Ok(u32::try_from(inode).ok().filter(|_| inode != HOST_PID_NAMESPACE).unwrap_or(0))
 }
 
-/// Room for about a second of samples on a busy node.
-fn ring_bytes() -> u32 {
-    let cpus = aya::util::nr_cpus().unwrap_or(1);
-    if cpus > 64 { 32 << 20 } else { 16 << 20 }
+/// Room for about a second of samples on a busy node, or for some 30,000 launches of a burst.
+fn ring_bytes(launch_resolution: u64) -> u32 {
+    match aya::util::nr_cpus().unwrap_or(1) {
+        _ if launch_resolution == EVERY_CALL => 64 << 20,
+        65.. => 32 << 20,
+        _ => 16 << 20,
+    }
 }
 
 fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, ProgramError>
@@ -125,7 +129,7 @@ impl Probes {
             sample_cpu: sample_cpu.into(),
             pid_namespace: pid_namespace()?,
             watch_all: watch_all.into(),
-            ring_bytes: ring_bytes(),
+            ring_bytes: ring_bytes(launch_resolution),
             offsets: btf::offsets(&raw_btf)?,
         };
         let kernel_types =

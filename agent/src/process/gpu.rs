@@ -14,6 +14,8 @@ pub struct Gpu {
     pub governor: Option<Governor>,
     pub activity: Activity,
     pub has_driver: bool,
+    /// Whether it has been seen to launch a kernel or a graph.
+    pub is_active: bool,
     /// The names of the libraries that are probed.
     pub libraries: Vec<String>,
     /// The types that it has calls for.

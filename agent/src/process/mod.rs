@@ -21,7 +21,7 @@ pub use self::gpu::Gpu;
 pub use self::libraries::{Libraries, Library};
 pub use self::memory::ProcessMemory;
 use self::rereading::Rereading;
-pub use self::scope::{Scope, children, is_running};
+pub use self::scope::{Scope, children, is_running, parent, thread_id_inside};
 pub use self::stack::{Copied, Named};
 
 use crate::describe::{Describer, Description};

@@ -34,6 +34,20 @@ fn status_field(pid: u32, name: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()))
 }
 
+pub fn parent(pid: u32) -> Option<u32> {
+    status_field(pid, "PPid:")?.parse().ok()
+}
+
+/// A thread's id in its own PID namespace.
+pub fn thread_id_inside(pid: u32, tid: u32) -> Option<u32> {
+    let levels = |id| status_field(id, "NSpid:");
+    match levels(tid) {
+        Some(ids) => ids.split_whitespace().next_back()?.parse().ok(),
+        // It has ended, which matters only in a namespace of the job's own.
+        None => (!levels(pid)?.contains(char::is_whitespace)).then_some(tid),
+    }
+}
+
 /// Whether a process has user-space code to run: it is neither gone, a zombie nor the kernel's.
 pub fn is_running(pid: u32) -> bool {
     let has_memory = |tid| {

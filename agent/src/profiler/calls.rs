@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
-use warpwatch_ebpf::call::{Count, CountKey};
+use warpwatch_ebpf::call::{Count, CountKey, class};
 use warpwatch_ebpf::record::{Enqueued, Notice, Report};
 use warpwatch_ebpf::state::Image;
 
@@ -81,7 +81,7 @@ impl Watcher {
         }
     }
 
-    fn with_activity(
+    pub(super) fn with_activity(
         &mut self,
         image: Image,
         action: impl FnOnce(&mut Activity, &Governor, &mut Context<'_>),
@@ -120,6 +120,14 @@ impl Watcher {
 
     pub(super) fn call_sample(&mut self, record: SampleRecord<'_>) {
         let (Some(stack), sample) = (self.name(record), record.sample) else { return };
+        if let Some(gpu) =
+            self.processes.get_mut(&sample.header.image).and_then(|process| process.gpu.as_mut())
+        {
+            gpu.is_active |= matches!(sample.operation.call.class, class::LAUNCH | class::REPLAY);
+        }
+        if self.sight(sample, &stack.stack) {
+            return;
+        }
         self.with_activity(sample.header.image, |activity, _, context| {
             activity.sampled(&sample.operation, sample.weight, stack, context);
         });

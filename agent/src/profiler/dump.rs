@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde_json::json;
 use warpwatch_ebpf::python::Outcome;
 use warpwatch_ebpf::record::ThreadStatus;
 use warpwatch_profile::{Frame, ProfileType};
 
-use super::{Options, Profiler};
+use super::{Options, Profiler, Purpose};
 use crate::Error;
 use crate::clock::{self, SECOND};
 use crate::governor::Budget;
@@ -57,16 +58,43 @@ pub struct ThreadDump {
     pub frames: Vec<Frame>,
 }
 
+impl ThreadState {
+    /// The state in words.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Blocked(reason) => reason.trim_matches(['[', ']']),
+            Self::Unknown => "not caught, so it has no stack",
+        }
+    }
+}
+
+impl ThreadDump {
+    /// Threads as one line of JSON, with their frames in folded form.
+    pub fn json(threads: &[Self]) -> String {
+        let threads = threads.iter().map(|Self { pid, python, tid, name, state, holds_gil, frames }| {
+            let frames: Vec<_> = frames.iter().map(ToString::to_string).collect();
+            json!({"pid": pid, "python": python, "tid": tid, "name": name, "state": state.words(), "holds_gil": holds_gil, "frames": frames})
+        });
+        format!("{}\n", json!({"threads": threads.collect::<Vec<_>>()}))
+    }
+}
+
 /// Dumps a process and its descendants, in order of process and thread.
 pub fn dump(pid: u32, trust_kernel: bool) -> Result<Vec<ThreadDump>, Error> {
+    let threads = dump_of(Options { trust_kernel, ..Options::new(Scope::Tree(pid)) }, &[])?;
+    if threads.is_empty() { Err(Error::NoProcess(pid)) } else { Ok(threads) }
+}
+
+/// The same for these processes, or else for the scope's.
+pub fn dump_of(options: Options, only: &[u32]) -> Result<Vec<ThreadDump>, Error> {
     let options = Options {
         types: [ProfileType::Cpu].into(),
         hz: 499,
         overhead_budget: Budget::UNLIMITED,
-        trust_kernel,
-        ..Options::new(Scope::Tree(pid))
+        ..options
     };
-    let mut profiler = Profiler::start_with(options, true)?;
+    let mut profiler = Profiler::start_with(options, Purpose::Dump, only)?;
     let wanted = profiler.watcher.probes.threads();
     let mut found = BTreeMap::new();
     let (deadline, mut listing) = (clock::now() + PATIENCE, wanted.clone());
@@ -98,7 +126,7 @@ pub fn dump(pid: u32, trust_kernel: bool) -> Result<Vec<ThreadDump>, Error> {
         .filter_map(|status| describe(&profiler, status, found.get(&status.tid)))
         .collect();
     threads.sort_by_key(|thread| (thread.pid, thread.tid != thread.pid, thread.tid));
-    if threads.is_empty() { Err(Error::NoProcess(pid)) } else { Ok(threads) }
+    Ok(threads)
 }
 
 fn describe(

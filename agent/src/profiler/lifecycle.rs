@@ -23,7 +23,12 @@ const OTHER_THREADS: u64 = 4;
 impl Watcher {
     /// Starts watching the processes in scope. From then on the probes follow their children.
     pub(super) fn enrol_scope(&mut self) -> Result<(), Error> {
-        let (mut waiting, mut seen) = (self.options.scope.roots()?, FxHashSet::default());
+        self.enrol(self.options.scope.roots()?);
+        Ok(())
+    }
+
+    pub(super) fn enrol(&mut self, mut waiting: Vec<u32>) {
+        let mut seen = FxHashSet::default();
         let follows_children = matches!(self.options.scope, Scope::Tree(_));
         while let Some(pid) = waiting.pop() {
             if !seen.insert(pid) {
@@ -43,7 +48,6 @@ impl Watcher {
                 waiting.extend(children(pid));
             }
         }
-        Ok(())
     }
 
     /// Adds a process of which nothing is known yet.

@@ -2,6 +2,7 @@
 //!
 //! It all runs on one thread, and never waits on the disk or the network.
 
+mod burst;
 mod calls;
 mod dump;
 mod flush;
@@ -23,7 +24,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use warpwatch_ebpf::state::{Image, Loss};
 use warpwatch_profile::{Batch, Labels, ProfileType};
 
-pub use self::dump::{ThreadDump, ThreadState, dump};
+pub use self::burst::{BURST_PERIOD_NANOS, CudaJob, Seeing, Sighting};
+pub use self::dump::{ThreadDump, ThreadState, dump, dump_of};
 use self::interval::Interval;
 pub use self::options::Options;
 pub use self::status::{ProcessStatus, Status, Totals, own_memory};
@@ -79,15 +81,29 @@ struct Watcher {
     last_rescan: u64,
     /// Set while a dump is collecting the stacks of running threads, by thread.
     running: Option<FxHashMap<u32, dump::Seen>>,
+    /// Set while a burst is collecting stacks, which are then not tallied.
+    sightings: Option<burst::Sightings>,
+    last_sighting: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Profile,
+    Dump,
+    Burst,
 }
 
 impl Profiler {
     /// Loads the probes, and returns once every process in scope is being recorded.
     pub fn start(options: Options) -> Result<Self, Error> {
-        Self::start_with(options, false)
+        Self::start_with(options, Purpose::Profile, &[])
     }
 
-    fn start_with(mut options: Options, is_dump: bool) -> Result<Self, Error> {
+    /// If `only` has any processes, they take the place of the scope.
+    fn start_with(mut options: Options, purpose: Purpose, only: &[u32]) -> Result<Self, Error> {
+        if !only.is_empty() {
+            options.scope = Scope::Spawned;
+        }
         options.check()?;
         let file_limit = raise_file_limit();
         let (mut probes, records) = Probes::load(Setup {
@@ -133,9 +149,12 @@ impl Profiler {
             losses: Default::default(),
             totals: Totals::default(),
             last_rescan: 0,
-            running: is_dump.then(FxHashMap::default),
+            running: (purpose == Purpose::Dump).then(FxHashMap::default),
+            sightings: (purpose == Purpose::Burst).then(Default::default),
+            last_sighting: 0,
         };
         watcher.enrol_scope()?;
+        watcher.enrol(only.to_vec());
         watcher.reread_stale(u64::MAX);
         watcher.await_placements();
         watcher.begin();

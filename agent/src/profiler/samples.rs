@@ -56,6 +56,9 @@ impl Watcher {
     pub(super) fn cpu_sample(&mut self, record: SampleRecord<'_>) {
         let Some(Named { mut stack, .. }) = self.name(record) else { return };
         let (sample, period) = (record.sample, self.options.period_nanos());
+        if self.sight(sample, &stack) {
+            return;
+        }
         if let Some(running) = &mut self.running {
             running.insert(sample.tid, Seen { stack, outcome: sample.python });
             return;
@@ -72,6 +75,9 @@ impl Watcher {
     pub(super) fn wait_sample(&mut self, record: SampleRecord<'_>) {
         let Some(Named { mut stack, .. }) = self.name(record) else { return };
         let sample = record.sample;
+        if self.sight(sample, &stack) {
+            return;
+        }
         stack.push(Symbol::marker(Reason::of(&sample.moment.registers, &sample.python).marker()));
         if let Some(process) = self.processes.get_mut(&sample.header.image) {
             process.waits.ended(sample, self.interval.table.insert(&stack), &self.switches.window);

@@ -14,10 +14,11 @@ use warpwatch_profile::wire::{
     command, server_message,
 };
 
-use crate::Error;
+use super::Local;
 use crate::clock::{self, SECOND};
 use crate::error::root_cause;
 use crate::switch::Switch;
+use crate::{Error, commands};
 
 /// Past this, an agent's data lands visibly in the wrong place on a chart.
 const MOST_CLOCK_SKEW: u64 = 5 * SECOND;
@@ -88,7 +89,7 @@ impl Connection {
     pub async fn attach(
         &mut self,
         hello: Hello,
-        switch: &Switch,
+        local: &Local,
         mut on_welcome: impl FnMut(&Welcome),
     ) -> Result<(), Status> {
         let (sender, outgoing) = mpsc::channel(16);
@@ -101,6 +102,8 @@ impl Connection {
         send(agent_message::Body::Hello(hello)).await?;
         let request = self.request(ReceiverStream::new(outgoing));
         let mut incoming = self.client.attach(request).await?.into_inner();
+        // These end with the stream.
+        let mut reporting = tokio::task::JoinSet::new();
         while let Some(message) = incoming.message().await? {
             match message.body {
                 Some(server_message::Body::Welcome(welcome)) => {
@@ -113,8 +116,15 @@ impl Connection {
                     }
                     on_welcome(&welcome);
                 }
+                Some(server_message::Body::Command(command))
+                    if command.action.as_ref().is_some_and(commands::takes)
+                        && !has_expired(&command) =>
+                {
+                    while reporting.try_join_next().is_some() {}
+                    reporting.spawn(local.inbox.accept(command, sender.clone()));
+                }
                 Some(server_message::Body::Command(command)) => {
-                    send(agent_message::Body::Report(answer(command, switch).await)).await?;
+                    send(agent_message::Body::Report(answer(command, &local.switch).await)).await?;
                 }
                 None => {}
             }
@@ -140,6 +150,10 @@ impl Connection {
     }
 }
 
+fn has_expired(command: &Command) -> bool {
+    command.expires_unix_nanos < clock::unix_now().cast_signed()
+}
+
 async fn answer(command: Command, switch: &Switch) -> CommandReport {
     let (state, message) = match command.action {
         // A setting holds however late it comes, and whatever this machine's clock says.
@@ -149,9 +163,7 @@ async fn answer(command: Command, switch: &Switch) -> CommandReport {
                 Err(cause) => (State::Failed, cause),
             }
         }
-        _ if command.expires_unix_nanos < clock::unix_now().cast_signed() => {
-            (State::Refused, "the command had expired".to_owned())
-        }
+        _ if has_expired(&command) => (State::Refused, "the command had expired".to_owned()),
         Some(command::Action::Ping(_)) => (State::Done, String::new()),
         _ => (State::Refused, "this agent does not take that command".to_owned()),
     };

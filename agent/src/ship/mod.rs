@@ -16,6 +16,7 @@ use warpwatch_profile::wire::{Hello, Welcome};
 pub use self::connection::Address;
 use self::connection::Connection;
 pub use self::spool::Spool;
+use crate::commands::Inbox;
 use crate::metrics::Metrics;
 use crate::switch::Switch;
 
@@ -37,6 +38,7 @@ impl Backoff {
 /// What the shipping thread shares with the rest of the agent.
 pub struct Local {
     pub switch: Switch,
+    pub inbox: Inbox,
     pub metrics: Arc<Metrics>,
     pub window_seed: Arc<AtomicU64>,
 }
@@ -149,7 +151,7 @@ impl Shipper<'_> {
                 self.note(Ok(()));
             };
             if let Err(status) =
-                self.connection.clone().attach(hello.clone(), &self.local.switch, on_welcome).await
+                self.connection.clone().attach(hello.clone(), self.local, on_welcome).await
             {
                 self.note(Err(&status));
             }

@@ -10,7 +10,7 @@ use warpwatch_ebpf::call::{
     Call, Count, CountKey, Gates, MAX_CALLS, Usage, action, class, element_bytes,
 };
 use warpwatch_ebpf::record::{Enqueued, Header, Operation, kind};
-use warpwatch_ebpf::sampling::{is_early_call, thinned};
+use warpwatch_ebpf::sampling::{EVERY_CALL, is_early_call, thinned};
 use warpwatch_ebpf::state::{Image, Loss, Process};
 
 use crate::capture::{capture, user_word};
@@ -163,7 +163,9 @@ fn count(
     let resolution = config!(launch_resolution) >> if class == class::LAUNCH { 0 } else { 2 };
     let is_due = sampler.call(now_millis, resolution, task::random);
     // The gap ends before the stack is taken, or another thread would take one for the same calls.
-    let weight = if is_due && ring_below(4) {
+    let weight = if config!(launch_resolution) == EVERY_CALL {
+        ring_below(7).into()
+    } else if is_due && ring_below(4) {
         let resolution = thinned(resolution, unread_bytes(), config!(ring_bytes).into());
         sampler.restart(now_millis, resolution, task::random())
     } else {

@@ -11,10 +11,11 @@ use warpwatch_ebpf::python::{self, MAX_FRAME_STEPS, MAX_THREAD_STEPS, Memory, St
 use warpwatch_ebpf::record::{
     Code, Excerpt, Header, MAX_PYTHON_FRAMES, MAX_STACK_PAGES, Sample, StackPage, kind,
 };
+use warpwatch_ebpf::sampling::EVERY_CALL;
 use warpwatch_ebpf::state::Process;
 
 use crate::lifecycle::address_space;
-use crate::maps::{QUIETLY, RECORDS, SETTINGS, add, value, when_needed};
+use crate::maps::{QUIETLY, RECORDS, SETTINGS, add, config, ring_below, value, when_needed};
 use crate::task::{self, Task};
 
 /// A sample and its frames lie next to each other, as they are sent.
@@ -89,7 +90,9 @@ pub extern "C" fn send_sample(which: u32) -> u32 {
     walk.outcome = python::Outcome { gil: 0, frames: 0, flags: 0 };
 
     if sample.moment.first_stack != 0 {
-        repeat(MAX_STACK_PAGES, || send_stack_page(which));
+        if config!(launch_resolution) != EVERY_CALL || ring_below(2) {
+            repeat(MAX_STACK_PAGES, || send_stack_page(which));
+        }
         let settings = value(SETTINGS.get_ptr_mut(sample.header.image));
         if let Some(settings) = settings.filter(|settings| settings.python_runtime != 0) {
             walk.start(&settings.python, settings.python_runtime, sample.moment.thread_pointer);

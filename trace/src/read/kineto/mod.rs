@@ -69,6 +69,8 @@ pub(super) fn read(name: &str, bytes: &mut dyn BufRead) -> Result<Vec<Timeline>,
     // Damage belongs to the file, so it is counted once.
     let source = &mut timelines[0].source;
     scanned.record_in(source);
+    let [notes] = scanned.header("warpwatch").pick(["notes"]);
+    source.notes.extend(notes.items().take(16).map(|note| note.text().into_owned()));
     for (name, ..) in without.iter().filter(|(own, ..)| own != name).take(8) {
         source.notes.push(format!("{name} has no GPU events, and is left out."));
     }

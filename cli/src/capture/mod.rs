@@ -1,0 +1,47 @@
+//! `warpwatch capture`: every kernel of a running job with its true duration, for a few seconds.
+
+mod local;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use warpwatch_profile::time::parse_duration;
+use warpwatch_profile::wire::LONGEST_BURST;
+
+/// The options of a capture.
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("subject").required(true)))]
+pub struct Args {
+    /// Take a burst of this process, or of its descendants that use CUDA, with no server
+    #[arg(long, group = "subject")]
+    pid: Option<u32>,
+    /// Only write the library for `CUDA_INJECTION64_PATH` to this file
+    #[arg(long, value_name = "FILE", group = "subject")]
+    write_library: Option<PathBuf>,
+    /// How long a burst records for, up to 30s
+    #[arg(long, default_value = "2s", value_parser = burst_duration)]
+    duration: Duration,
+    /// Where to write: a file, or a folder for a file of each process
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    local: local::Args,
+}
+
+/// Parses the length of a burst.
+pub fn burst_duration(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text).map_err(|error| error.to_string())?;
+    let is_allowed = !duration.is_zero() && duration <= LONGEST_BURST;
+    is_allowed
+        .then_some(duration)
+        .ok_or_else(|| format!("use more than 0s and at most {LONGEST_BURST:?}"))
+}
+
+/// Takes the capture that the arguments name.
+pub fn run(args: &Args) -> Result<()> {
+    if let Some(path) = &args.write_library {
+        return local::write_library(path);
+    }
+    local::run(args.pid.unwrap_or_default(), args.duration, args.output.as_deref(), &args.local)
+}
