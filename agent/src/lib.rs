@@ -8,6 +8,7 @@
 //! | `python` | Finds CPython, names its frames, and merges them in |
 //! | `cuda` | Finds CUDA's and NCCL's calls, names kernels, and follows graphs |
 //! | `governor` | Places those probes, and holds their cost to a budget |
+//! | `inject` | Loads the burst library into a running process |
 //! | `nvml` | The GPUs' own figures, read in a child process: [`GpuMonitor`] |
 //! | `wait` | Accounts for blocked time |
 //! | `describe` | Labels, and facts about a run |
@@ -37,6 +38,7 @@ mod describe;
 mod error;
 mod failure;
 mod governor;
+mod inject;
 mod kernel;
 mod metrics;
 mod native;

@@ -67,6 +67,14 @@ pub fn cold_targets(function: &[u8], address: u64) -> impl Iterator<Item = u64> 
     targets.filter(move |target| !inside.contains(target))
 }
 
+/// Where a function's direct jumps lead when they leave it: its tail calls and its cold part.
+pub fn jumps_out(function: &[u8], address: u64) -> impl Iterator<Item = u64> {
+    let inside = address..address.saturating_add(function.len() as u64);
+    let jumps = decode(function, address).filter(Instruction::is_jmp_short_or_near);
+    let targets = jumps.map(|one| one.near_branch_target());
+    targets.filter(move |target| !inside.contains(target)).chain(cold_targets(function, address))
+}
+
 /// Where a function jumps to, if all that it does is pass its call on.
 pub fn forwards_to(function: &[u8], address: u64) -> Option<u64> {
     let first_branch =

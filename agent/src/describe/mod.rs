@@ -22,13 +22,13 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use cgroup::{CgroupKey, cgroup_members};
+pub use cgroup::{CgroupKey, cgroup_members, is_frozen};
 use cgroup::{CpuCgroups, Placement, memberships};
 use facts::Lister;
 use kubernetes::{Api, Pods};
 use labels::Sources;
 use origin::{Origin, Origins};
-use procfs::Folder;
+pub use procfs::Folder;
 use warpwatch_profile::Labels;
 
 /// Describes the processes of this node.

@@ -84,6 +84,11 @@ impl Elf {
         Some(Self { bytes, segments, build_id, eh_frame_header })
     }
 
+    /// The whole file.
+    pub fn file(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The address of the first byte of an executable mapping of these bytes of the file.
     pub fn address_of_mapping(&self, mapped: &Range<u64>) -> Option<u64> {
         let overlaps =

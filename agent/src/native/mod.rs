@@ -7,8 +7,8 @@ mod mapped;
 mod module;
 mod unwind;
 
-use contain::contained;
+pub use contain::contained;
 pub use elf::ElfSymbol;
 pub use module::Module;
-pub use unwind::{End, NativeFrame, Place, StackCopy, unwind};
+pub use unwind::{End, NativeFrame, Place, StackCopy, unwind, unwind_exactly};
 pub use warpwatch_profile::demangle::{demangle, without_clone_suffix};

@@ -93,6 +93,11 @@ impl Module {
         self.unwind_table().ok_or(Stuck::Invalid)?.apply(&self.elf, row, callee, stack)
     }
 
+    /// Whether an address is in the code to which a signal handler returns.
+    pub fn is_signal_return(&self, address: u64) -> bool {
+        self.row(address).is_some_and(|row| row.is_signal)
+    }
+
     /// The function that holds an address, by its unwind entry.
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
         self.function_before(address).filter(|range| range.contains(&address))

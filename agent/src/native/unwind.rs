@@ -108,6 +108,17 @@ pub fn unwind<'m>(
     (unwinder.frames, end)
 }
 
+/// Returns the frames, leaf first, only if unwind entries alone lead to the root.
+pub fn unwind_exactly<'m>(
+    registers: &warpwatch_ebpf::Registers,
+    stack: &StackCopy<'_>,
+    locate: impl Fn(u64) -> Place<'m>,
+) -> Option<Vec<NativeFrame>> {
+    let mut unwinder = Unwinder { stack, locate, frames: Vec::new(), steps: 0 };
+    let end = unwinder.follow(&mut crate::x86_64::dwarf_registers(registers), false);
+    (end == End::Root).then_some(unwinder.frames)
+}
+
 impl<'m, F: Fn(u64) -> Place<'m>> Unwinder<'_, 'm, F> {
     /// Adds frames for as long as unwind entries lead on, and leaves the last one's registers.
     fn follow(&mut self, registers: &mut Registers, mut is_return: bool) -> End {

@@ -21,3 +21,17 @@ static MOUNTS: LazyLock<Mounts> = LazyLock::new(Mounts::find);
 pub fn find_mounts() {
     LazyLock::force(&MOUNTS);
 }
+
+/// Whether any of the cgroups in a `/proc/PID/cgroup` is frozen, or is being frozen.
+pub fn is_frozen(cgroups: &str) -> bool {
+    memberships(cgroups).any(|(controllers, path)| {
+        let (file, thawed) = match controllers {
+            "" => ("cgroup.freeze", "0"),
+            "freezer" => ("freezer.state", "THAWED"),
+            _ => return false,
+        };
+        MOUNTS.lineage(controllers, path.as_ref()).iter().any(|folder| {
+            std::fs::read_to_string(folder.join(file)).is_ok_and(|state| state.trim() != thawed)
+        })
+    })
+}
