@@ -15,6 +15,7 @@
 //! | `profiler` | The loop that joins these: [`Profiler`] and [`dump`] |
 //! | `burst` | A few seconds of CUPTI in a running job: [`burst()`] |
 //! | `commands` | Takes dumps and bursts for a server |
+//! | `engine_files` | Hands out a serving engine's traces, and no other file |
 //! | `ship` | The spool and the connection to a server, which [`Agent`] adds to a profiler |
 //!
 //! ```no_run
@@ -35,6 +36,7 @@ mod clock;
 mod commands;
 mod cuda;
 mod describe;
+mod engine_files;
 mod error;
 mod failure;
 mod governor;

@@ -4,6 +4,7 @@
 //! - [`Labels`] say where it was measured. A [`Selector`] and a [`time::Range`] pick what to read.
 //! - [`FrameId`], [`StackId`] and [`SeriesId`] are the content hashes under which it is stored.
 //! - [`Batch`] is what an agent ships, and [`wire`] the protocol that carries it.
+//! - [`engine_files`] says which of a serving engine's files are traces.
 //! - [`demangle`] gives a function one name, whether a probe or a trace saw it.
 //! - [`folded`] and [`pprof`] are file formats, which [`import`] tells apart.
 //! - [`flame`] is the tree that the UI draws, [`top`] a table of functions, and [`diff`] a comparison.
@@ -20,6 +21,7 @@
 mod batch;
 pub mod demangle;
 pub mod diff;
+pub mod engine_files;
 pub mod flame;
 pub mod folded;
 mod frame;

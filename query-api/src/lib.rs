@@ -10,6 +10,7 @@ mod buckets;
 mod captures;
 mod detect;
 mod diff;
+mod engine_files;
 mod explain;
 mod gpu_metrics;
 mod guard;
@@ -39,6 +40,7 @@ use warpwatch_alerts::explain::{Explainer, Model};
 use warpwatch_store::{Store, Token};
 
 pub use crate::captures::collect_captures;
+pub use crate::engine_files::EngineFilesReply;
 use crate::problem::Problem;
 pub use crate::profile::ProfileReply;
 pub use crate::recording::{RecordingAgent, RecordingReply, RecordingState};
@@ -90,6 +92,7 @@ fn api_routes() -> Router<Api> {
         .merge(captures::routes())
         .merge(detect::routes())
         .merge(diff::routes())
+        .merge(engine_files::routes())
         .merge(explain::routes())
         .merge(regressions::routes())
         .merge(traces::routes())

@@ -6,8 +6,8 @@ use utoipa::OpenApi;
 
 use crate::problem::{self, Problem};
 use crate::{
-    agents, audit, captures, detect, diff, explain, gpu_metrics, health, ingest, labels, profile,
-    recording, regressions, series, traces,
+    agents, audit, captures, detect, diff, engine_files, explain, gpu_metrics, health, ingest,
+    labels, profile, recording, regressions, series, traces,
 };
 
 #[derive(OpenApi)]
@@ -40,6 +40,7 @@ pub(crate) async fn description() -> Json<Value> {
         captures::Routes::openapi(),
         detect::Routes::openapi(),
         diff::Routes::openapi(),
+        engine_files::Routes::openapi(),
         explain::Routes::openapi(),
         regressions::Routes::openapi(),
         traces::Routes::openapi(),

@@ -63,6 +63,11 @@ pub fn workload(name: &str) -> PathBuf {
     path
 }
 
+/// The path of a file in `testbed/engines`, the stand-ins for serving engines.
+pub fn engine_stand_in(name: &str) -> PathBuf {
+    testbed_dir().join("engines").join(name)
+}
+
 fn testbed_dir() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }

@@ -21,17 +21,17 @@ use crate::burst::BurstPolicy;
 use crate::profiler::{Options, Profiler};
 
 /// The names of these commands, for the handshake.
-pub const CAPABILITIES: [&str; 2] = ["dump", "capture"];
+pub const CAPABILITIES: [&str; 3] = ["dump", "capture", "engine_files"];
 /// Each dump or burst loads probes of its own.
 const MOST_AT_ONCE: usize = 4;
 
 /// Whether an action is for the [`Inbox`].
 pub fn takes(action: &Action) -> bool {
-    matches!(action, Action::Dump(_) | Action::Capture(_))
+    matches!(action, Action::Dump(_) | Action::Capture(_) | Action::EngineFiles(_))
 }
 
 /// What a command does on its own thread. The flag asks it to end soon.
-type Task = Box<dyn FnOnce(&Reporter, &AtomicBool) -> Result<(), String> + Send>;
+pub type Task = Box<dyn FnOnce(&Reporter, &AtomicBool) -> Result<(), String> + Send>;
 
 pub struct Commands {
     options: Options,
@@ -75,6 +75,9 @@ impl Commands {
             Some(Action::Dump(_)) => Ok(dump::prepare(options, selector, profiler)),
             Some(Action::Capture(asked)) => {
                 self.captures.prepare(options, asked, selector, profiler)
+            }
+            Some(Action::EngineFiles(asked)) => {
+                Ok(crate::engine_files::prepare(asked, selector, profiler))
             }
             _ => Err("this agent does not take that command".to_owned()),
         }

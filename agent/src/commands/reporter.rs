@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{mpsc, watch};
 use warpwatch_profile::Labels;
+use warpwatch_profile::wire::command::Action;
 use warpwatch_profile::wire::command_report::State;
 use warpwatch_profile::wire::{AgentMessage, Command, CommandReport, agent_message};
 
@@ -115,9 +116,12 @@ impl Inbox {
         let (log, _) = logs.entry(command.id.clone()).or_insert_with(|| {
             let (log, reader) = watch::channel(Log::new());
             let left = command.expires_unix_nanos.cast_unsigned().saturating_sub(clock::unix_now());
+            // A file can be read again, which costs less than holding all of a trace's parts.
+            let is_read = matches!(command.action, Some(Action::EngineFiles(_)));
+            let kept = if is_read { 0 } else { left.min(LONGEST_KEPT) + 10 * SECOND };
             let reporter = Reporter { id: command.id.clone(), log };
             waiting.push((command, reporter));
-            (reader, clock::now() + left.min(LONGEST_KEPT) + 10 * SECOND)
+            (reader, clock::now() + kept)
         });
         let mut log = log.clone();
         async move {

@@ -12,7 +12,7 @@ mod kubernetes;
 mod labels;
 mod launcher;
 mod origin;
-mod procfs;
+pub(crate) mod procfs;
 #[cfg(test)]
 mod tests;
 

@@ -27,12 +27,19 @@ pub enum Format {
 #[derive(clap::Args)]
 #[group(id = "format-options")]
 pub struct Args {
-    /// What to write [default: what the output's ending says, else md]
-    #[arg(long, value_enum, ignore_case = true)]
-    format: Option<Format>,
     /// Write to this file, and not to standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    pub shape: Shape,
+}
+
+/// The options that do not say where a report goes.
+#[derive(Clone, clap::Args)]
+pub struct Shape {
+    /// What to write [default: what the output's ending says, else md]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
     /// In Markdown, the most rows of each table [default: 10]
     #[arg(long, value_name = "N")]
     rows: Option<NonZero<usize>>,
@@ -45,6 +52,10 @@ pub struct Args {
 }
 
 impl Args {
+    pub fn new(shape: &Shape, output: Option<&Path>) -> Self {
+        Self { output: output.map(Path::to_owned), shape: shape.clone() }
+    }
+
     /// None for standard output.
     pub fn file(&self) -> Option<&Path> {
         self.output.as_deref().filter(|path| *path != "-" && *path != "/dev/stdout")
@@ -52,14 +63,19 @@ impl Args {
 
     pub fn format(&self) -> Format {
         let of_ending = || Format::from_str(self.file()?.extension()?.to_str()?, true).ok();
-        self.format.or_else(of_ending).unwrap_or(Format::Md)
+        self.shape.format.or_else(of_ending).unwrap_or(Format::Md)
+    }
+
+    /// Whether only some traces are to be shown in detail.
+    pub fn is_brief(&self) -> bool {
+        self.format() == Format::Md && !self.shape.all_traces
     }
 
     pub fn check(&self) -> Result<()> {
         if self.format() == Format::Xlsx && self.file().is_none() && stdout().is_terminal() {
             return Err(usage("XLSX is binary; name a file, as in `-o report.xlsx`"));
         }
-        if self.table.is_some() && self.format() != Format::Csv {
+        if self.shape.table.is_some() && self.format() != Format::Csv {
             return Err(usage("--table picks from a CSV file; add --format csv"));
         }
         Ok(())
@@ -69,8 +85,8 @@ impl Args {
         let usual = render::Options::default();
         let terminal = console::Term::stdout().size_checked().filter(|_| self.file().is_none());
         render::Options {
-            rows: self.rows.map_or(usual.rows, NonZero::get),
-            all_traces: self.all_traces,
+            rows: self.shape.rows.map_or(usual.rows, NonZero::get),
+            all_traces: self.shape.all_traces,
             width: terminal.map_or(usual.width, |(_, columns)| columns.into()),
         }
     }
@@ -88,7 +104,7 @@ impl Args {
                 let document = document();
                 warpwatch_web::analysis(&document.title, &serde_json::to_string(&document)?).into()
             }
-            Format::Csv => match render::csv(&document(), self.table.as_deref()) {
+            Format::Csv => match render::csv(&document(), self.shape.table.as_deref()) {
                 Err(error @ RenderError::NoSuchTable { .. }) => return Err(usage(error)),
                 written => written?.into(),
             },

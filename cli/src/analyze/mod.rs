@@ -1,9 +1,9 @@
 //! `warpwatch analyze`: a report on traces, with no server.
 
-mod destination;
+pub(crate) mod destination;
 mod explain;
-mod format;
-mod progress;
+pub(crate) mod format;
+pub(crate) mod progress;
 
 use std::io::{IsTerminal, stdin};
 use std::num::NonZero;
@@ -100,7 +100,9 @@ impl Args {
         if !self.explain {
             return Ok(None);
         }
-        if self.writing.format() == Format::Csv && (self.sweep || self.writing.table.is_some()) {
+        if self.writing.format() == Format::Csv
+            && (self.sweep || self.writing.shape.table.is_some())
+        {
             return Err(usage(
                 "--explain has no place in a CSV of one table; use another --format",
             ));

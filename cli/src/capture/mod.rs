@@ -1,5 +1,7 @@
 //! `warpwatch capture`: every kernel of a running job with its true duration, for a few seconds.
 
+mod engine;
+mod engine_files;
 mod local;
 
 use std::path::PathBuf;
@@ -27,6 +29,10 @@ pub struct Args {
     output: Option<PathBuf>,
     #[command(flatten)]
     local: local::Args,
+    #[command(flatten)]
+    client: crate::client::Args,
+    #[command(flatten)]
+    engine: engine::Args,
 }
 
 /// Parses the length of a burst.
@@ -42,6 +48,9 @@ pub fn burst_duration(text: &str) -> Result<Duration, String> {
 pub fn run(args: &Args) -> Result<()> {
     if let Some(path) = &args.write_library {
         return local::write_library(path);
+    }
+    if let Some(url) = &args.engine.url {
+        return engine::run(url, &args.engine, args.output.as_deref(), &args.client);
     }
     local::run(args.pid.unwrap_or_default(), args.duration, args.output.as_deref(), &args.local)
 }

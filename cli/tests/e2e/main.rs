@@ -10,6 +10,7 @@ mod database;
 mod detection;
 mod diagnoses;
 mod diff;
+mod engines;
 mod explanations;
 mod figures;
 mod harness;

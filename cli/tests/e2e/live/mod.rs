@@ -3,6 +3,7 @@
 mod agent;
 mod cuda;
 mod doctor;
+mod engine_files;
 mod explore;
 mod governor;
 mod gpu_metrics;
