@@ -4,7 +4,7 @@
 //! alive until standard input closes. `workloads/protocol.py` is the other side.
 
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 
 /// A running workload. Dropping it kills the process.
 #[derive(Debug)]
@@ -51,10 +51,15 @@ impl Driven {
         self.wait_until_done()
     }
 
-    /// Lets the workload exit, and checks that it succeeded.
-    pub fn finish(mut self) {
+    /// Lets the workload exit, and says how it did.
+    pub fn status(mut self) -> ExitStatus {
         // `wait` closes standard input first.
-        let status = self.child.wait().expect("the workload is our child");
+        self.child.wait().expect("the workload is our child")
+    }
+
+    /// Lets the workload exit, and checks that it succeeded.
+    pub fn finish(self) {
+        let status = self.status();
         assert!(status.success(), "the workload ended with {status}");
     }
 

@@ -33,6 +33,8 @@ pub struct Args {
     #[arg(long, default_value = "2s", value_parser = parse_duration)]
     duration: Duration,
     #[command(flatten)]
+    cupti: probing::Cupti,
+    #[command(flatten)]
     probing: probing::Args,
     #[command(flatten)]
     client: client::Args,
@@ -51,7 +53,7 @@ fn check_server(report: &mut Report, client: &client::Args) {
 pub fn run(args: &Args) -> Result<()> {
     let mut report = Report::default();
     if args.gpu {
-        gpu::check(&mut report, &args.probing, args.step_timeout);
+        gpu::check(&mut report, &args.probing, &args.cupti, args.step_timeout);
     } else {
         node::check(&mut report, args.probing.options(args.confinement.scope()), args.duration);
         libraries::check(&mut report);

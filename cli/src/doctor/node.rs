@@ -86,6 +86,10 @@ pub fn check(report: &mut Report, options: Options, duration: Duration) {
     }
     for job in &jobs {
         check_process(report, job);
+        if warpwatch_agent::is_cupti_attached(job.pid) {
+            let finding = "a burst has left it attached, until the process's next CUDA call";
+            report.line(Verdict::Limited, "CUPTI", finding);
+        }
     }
 
     let status = profiler.status();

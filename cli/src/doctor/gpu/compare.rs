@@ -64,7 +64,7 @@ fn wait(batch: &Batch, done: &Done) -> Result<String> {
 /// Says what agreed, or fails with what did not.
 pub fn compare(step: Step, done: &Done, batch: &Batch) -> Result<String> {
     match step {
-        Step::OpenDevice | Step::LoadKernels => Ok(done.found.clone()),
+        Step::OpenDevice | Step::LoadKernels | Step::Pace | Step::Burst => Ok(done.found.clone()),
         Step::Allocate => bytes(batch, ProfileType::GpuAlloc, &[plan::ALLOCATED_BYTES]),
         Step::Copy => bytes(batch, ProfileType::GpuCopy, &plan::COPIED_BYTES),
         Step::Launch => launches(batch, [(frame(plan::PLAIN), plan::PLAIN_LAUNCHES)]),

@@ -38,7 +38,7 @@ pub fn run_job() -> Result<()> {
         let driver = Driver::load()?;
         let found = format!("for CUDA {}", driver.version()?);
         job = Some(Job { driver, functions: Vec::new(), memory: 0, graph: None });
-        Ok(found)
+        Ok(Done { found, ..Done::default() })
     })?;
     let Some(mut job) = job else { return Ok(()) };
     for line in BufReader::new(&socket).lines() {
@@ -48,28 +48,29 @@ pub fn run_job() -> Result<()> {
     Ok(())
 }
 
-fn answer(mut socket: &UnixStream, work: impl FnOnce() -> Result<String>) -> Result<()> {
+fn answer(mut socket: &UnixStream, work: impl FnOnce() -> Result<Done>) -> Result<()> {
     let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
     let (start, cpu_start) = (Instant::now(), cpu_time()?);
     let outcome = work();
     let (elapsed, on_cpu) = (start.elapsed(), cpu_time()?.saturating_sub(cpu_start));
     let reply: Reply =
-        outcome.map(|found| Done { found, elapsed, on_cpu }).map_err(|error| error.to_string());
+        outcome.map(|done| Done { elapsed, on_cpu, ..done }).map_err(|error| error.to_string());
     Ok(writeln!(socket, "{}", serde_json::to_string(&reply)?)?)
 }
 
 impl Job {
-    fn take(&mut self, step: Step) -> Result<String> {
+    fn take(&mut self, step: Step) -> Result<Done> {
+        let mut done = Done::default();
         match step {
-            Step::OpenDevice => return self.driver.open_device(),
+            Step::OpenDevice => done.found = self.driver.open_device()?,
             Step::LoadKernels => {
                 let symbols = plan::KERNELS.map(|kernel| kernel.symbol);
                 self.functions = self.driver.load_kernels(&plan::ptx(), &symbols)?;
-                return Ok(format!("{} compiled from PTX", self.functions.len()));
+                done.found = format!("{} compiled from PTX", self.functions.len());
             }
             Step::Allocate => {
                 self.memory = self.driver.allocate(plan::ALLOCATED_BYTES)?;
-                self.driver.upload(self.memory, &[0; TOTAL_BYTES * plan::KERNELS.len()])?;
+                self.clear_totals()?;
             }
             Step::Copy => self.copy()?,
             Step::Launch => self.run(Entry::Plain, plan::PLAIN, plan::PLAIN_LAUNCHES)?,
@@ -86,8 +87,30 @@ impl Job {
                 self.check_replays(plan::REPLAYS)?;
             }
             Step::Wait => self.run(Entry::Plain, plan::SLOW, 1)?,
+            Step::Pace => done.launch = Some(self.time_launches()?),
+            Step::Burst => {
+                self.clear_totals()?;
+                for step in [Step::Launch, Step::Replay, Step::Wait] {
+                    self.take(step)?;
+                }
+            }
         }
-        Ok(String::new())
+        Ok(done)
+    }
+
+    fn clear_totals(&self) -> Result<()> {
+        self.driver.upload(self.memory, &[0; TOTAL_BYTES * plan::KERNELS.len()])
+    }
+
+    /// The fastest of many runs, as others' load only ever adds time. None fills the device's queue.
+    fn time_launches(&self) -> Result<Duration> {
+        const LAUNCHES: u32 = 200;
+        (0..200).try_fold(Duration::MAX, |fastest, _| {
+            self.driver.synchronize()?;
+            let start = Instant::now();
+            self.launch(Entry::Plain, plan::PLAIN, LAUNCHES.into())?;
+            Ok(fastest.min(start.elapsed() / LAUNCHES))
+        })
     }
 
     fn copy(&self) -> Result<()> {

@@ -6,7 +6,9 @@
 //! | `job`, `driver` | the child | Do it, and check what the kernels computed |
 //! | `session` | `doctor` | Profiles the child |
 //! | `compare` | `doctor` | Holds each step's profile against the plan |
+//! | `burst` | `doctor` | Takes a burst of the child, and times its launches before and after |
 
+mod burst;
 mod compare;
 mod driver;
 mod job;
@@ -15,7 +17,7 @@ mod session;
 
 use std::time::Duration;
 
-use warpwatch_agent::{Budget, Options, Scope};
+use warpwatch_agent::{Budget, BurstPolicy, Options, Scope};
 
 pub use self::job::{JOB_SUBCOMMAND, run_job};
 use self::plan::Step;
@@ -41,7 +43,12 @@ const STEPS: [(Step, &str, bool); 9] = [
 ];
 
 /// Runs the self-test, allowing `limit` for each step.
-pub fn check(report: &mut Report, probing: &probing::Args, limit: Duration) {
+pub fn check(
+    report: &mut Report,
+    probing: &probing::Args,
+    cupti: &probing::Cupti,
+    limit: Duration,
+) {
     report.section(&format!("GPU self-test (Linux {})", warpwatch_agent::kernel_release()));
     let options = probing.options(Scope::Spawned);
     let mut session = match Session::start(
@@ -52,6 +59,10 @@ pub fn check(report: &mut Report, probing: &probing::Args, limit: Duration) {
         Err(error) => return report.line(Verdict::Broken, "probes", error),
     };
     if take_steps(report, &mut session) {
+        session.remove_probes();
+        let policy = BurstPolicy { may_inject: true, cupti: cupti.path.clone() };
+        let options = probing.options(Scope::Tree(session.pid()));
+        burst::check(report, &mut session, &options, &policy);
         nvml::check(report, Some(session.pid()));
     }
 }

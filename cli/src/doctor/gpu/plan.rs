@@ -48,6 +48,10 @@ pub enum Step {
     Capture,
     Replay,
     Wait,
+    /// Times its launches.
+    Pace,
+    /// The work of `Launch`, `Replay` and `Wait` again.
+    Burst,
 }
 
 /// What the job says of a step that worked.
@@ -58,6 +62,8 @@ pub struct Done {
     pub elapsed: Duration,
     /// How much of that the job spent on a CPU.
     pub on_cpu: Duration,
+    /// What a launch takes, for [`Step::Pace`].
+    pub launch: Option<Duration>,
 }
 
 /// The job's answer to a step: one line of JSON.

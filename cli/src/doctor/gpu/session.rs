@@ -19,7 +19,8 @@ const EXIT_LIMIT: Duration = Duration::from_secs(2);
 
 /// Dropping it kills the job.
 pub struct Session {
-    profiler: Profiler,
+    /// `None` once the probes have been removed.
+    profiler: Option<Profiler>,
     job: Child,
     socket: BufReader<UnixStream>,
     limit: Duration,
@@ -34,7 +35,7 @@ impl Session {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg(JOB_SUBCOMMAND).stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         let job = profiler.spawn(&mut command)?;
-        Ok(Self { profiler, job, socket: BufReader::new(ours), limit })
+        Ok(Self { profiler: Some(profiler), job, socket: BufReader::new(ours), limit })
     }
 
     pub fn pid(&self) -> u32 {
@@ -58,7 +59,10 @@ impl Session {
             if found.is_some() || start.elapsed() >= limit {
                 return found;
             }
-            self.profiler.poll(POLL_EVERY);
+            match &mut self.profiler {
+                Some(profiler) => profiler.poll(POLL_EVERY),
+                None => std::thread::sleep(POLL_EVERY),
+            }
         }
     }
 
@@ -82,19 +86,28 @@ impl Session {
     /// Waits until the job's calls are being counted, and returns the libraries that have probes.
     pub fn probed_libraries(&mut self) -> Result<String> {
         let job = self.until(self.limit, |this| {
-            this.profiler.jobs().into_iter().find(|job| job.counts_launches)
+            this.profiler.as_ref()?.jobs().into_iter().find(|job| job.counts_launches)
         });
         let job = job.context("none could be placed; the kernel needs CONFIG_UPROBE_EVENTS")?;
         Ok(job.cuda_libraries.join(", "))
     }
 
-    /// Has the job take a step, and returns what was recorded since the one before.
-    pub fn take(&mut self, step: Step) -> Result<(Done, Batch)> {
+    /// Has the job take a step.
+    pub fn ask(&mut self, step: Step) -> Result<Done> {
         // If the job is gone, its reply says how it ended.
         writeln!(self.socket.get_ref(), "{}", serde_json::to_string(&step)?).ok();
-        let done = self.reply();
-        let batch = self.profiler.cut();
+        self.reply()
+    }
+
+    /// The same, with what was recorded since the step before.
+    pub fn take(&mut self, step: Step) -> Result<(Done, Batch)> {
+        let done = self.ask(step);
+        let batch = self.profiler.as_mut().context("the probes have been removed")?.cut();
         Ok((done?, batch))
+    }
+
+    pub fn remove_probes(&mut self) {
+        self.profiler = None;
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use warpwatch_testbed::{
-    Driven, SimulatedNvml, Tool, compile_c, require, simulated_libcuda, workload,
+    Driven, SimulatedNvml, Tool, compile_c, require, simulated_libcuda, simulated_libcupti,
+    workload,
 };
 
 use super::agent::unused_url;
@@ -111,7 +112,10 @@ fn a_copied_binary_passes_the_self_test_on_the_simulated_gpu() {
         .env_clear()
         .envs(nvml.environment());
     let output = command
-        .env("LD_LIBRARY_PATH", search_path(&[&simulated_libcuda(), &binary]))
+        .env(
+            "LD_LIBRARY_PATH",
+            search_path(&[&simulated_libcuda(), &simulated_libcupti(130_001), &binary]),
+        )
         .output()
         .unwrap();
     let report = String::from_utf8(output.stdout).unwrap();
@@ -123,6 +127,8 @@ fn a_copied_binary_passes_the_self_test_on_the_simulated_gpu() {
         "ok   graph capture: recorded nothing",
         "150 of [graph replay];warpwatch_first (gpu)",
         "ok   wait: sampled",
+        "ok   burst: recorded 1251 kernels, as the job ran, and 500.0ms for a kernel that",
+        "a launch before the burst, and ",
         "ok   GPU 0 (",
     ] {
         assert!(report.contains(text), "{text}:\n{report}");
@@ -181,5 +187,6 @@ fn a_driver_that_goes_wrong_fails_the_check_that_met_it() {
         assert_eq!(status, Some(1), "{report}");
         assert!(matches!(failures(&report)[..], [only] if only.starts_with(failure)), "{report}");
         assert_eq!(report.contains("ok   wait"), goes_on, "{report}");
+        assert_eq!(report.contains("warn burst: the job has no CUPTI"), goes_on, "{report}");
     }
 }

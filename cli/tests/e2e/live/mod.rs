@@ -1,6 +1,7 @@
 //! Tests that profile real processes with real probes. Each confines the agent to what it started.
 
 mod agent;
+mod burst;
 mod cuda;
 mod doctor;
 mod engine_files;
