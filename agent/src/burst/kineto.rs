@@ -47,7 +47,39 @@ fn word(words: &[&'static str], number: u32) -> &'static str {
     words.get((number as usize).wrapping_sub(1)).copied().unwrap_or("Unknown")
 }
 
+/// Where work is drawn. Perfetto drops a slice that begins inside another and ends outside it, as a
+/// kernel with a programmatic dependent launch does, so those get further lanes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Track {
+    device: u32,
+    stream: u32,
+    lane: u32,
+}
+
+impl Track {
+    const MOST_LANES: usize = 64;
+
+    /// One for each piece of work, which must be in order of its start.
+    fn assign(work: &[Named]) -> Vec<Self> {
+        let mut ends: FxHashMap<(u32, u32), Vec<u64>> = FxHashMap::default();
+        let track = |&Named { work: Work { device, stream, start, end, .. }, .. }| {
+            let lanes = ends.entry((device, stream)).or_default();
+            let free = lanes.iter().position(|last| *last <= start).unwrap_or(lanes.len());
+            let lane = free.min(Self::MOST_LANES);
+            lanes.resize(lanes.len().max(lane + 1), 0);
+            lanes[lane] = end;
+            Self { device, stream, lane: lane.try_into().unwrap_or(0) }
+        };
+        work.iter().map(track).collect()
+    }
+
+    fn id(self) -> u32 {
+        self.stream.wrapping_add(self.lane * 10_000_000)
+    }
+}
+
 struct Writer<'a> {
+    tracks: &'a [Track],
     out: BufWriter<GzEncoder<Vec<u8>>>,
     recording: &'a Recording,
     pid: u32,
@@ -62,7 +94,8 @@ pub fn write(
 ) -> io::Result<Vec<u8>> {
     let out = BufWriter::with_capacity(256 << 10, GzEncoder::new(Vec::new(), Compression::new(2)));
     let base = (recording.window.start / SECOND).saturating_sub(1) * SECOND;
-    let mut writer = Writer { out, recording, pid: header.pid, base };
+    let tracks = &Track::assign(&recording.work);
+    let mut writer = Writer { tracks, out, recording, pid: header.pid, base };
     writer.header(header)?;
     for Span { thread, start, end, shown } in &timeline.spans {
         writer.span(shown.category, &shown.name, (header.pid, *thread), (*start, *end))?;
@@ -73,10 +106,10 @@ pub fn write(
         writer.call(call, *key)?;
         calls.insert(call.correlation, call);
     }
-    for (number, named) in recording.work.iter().enumerate() {
-        writer.work(named)?;
+    for (number, (named, track)) in recording.work.iter().zip(tracks).enumerate() {
+        writer.work(named, *track)?;
         if let Some(call) = calls.get(&named.work.correlation) {
-            writer.arrow(number + 1, call, &named.work)?;
+            writer.arrow(number + 1, call, *track, named.work.start)?;
         }
     }
     writer.out.write_all(b"\n]}\n")?;
@@ -111,15 +144,15 @@ impl Writer<'_> {
         let title = |what, pid, tid, name: String| json!({"ph": "M", "name": what, "ts": 0, "pid": pid, "tid": tid, "args": {"name": name}});
         let service = labels.get("service").unwrap_or("process").to_owned();
         write!(self.out, "\"traceEvents\":[\n{}", title("process_name", pid, 0, service))?;
-        let streams =
-            self.recording.work.iter().map(|named| (named.work.device, named.work.stream));
-        let streams: Vec<_> = streams.collect::<BTreeSet<_>>().into_iter().collect();
-        for streams in streams.chunk_by(|one, other| one.0 == other.0) {
-            let device = streams[0].0;
+        let tracks: BTreeSet<_> = self.tracks.iter().copied().collect();
+        let tracks: Vec<_> = tracks.into_iter().collect();
+        for tracks in tracks.chunk_by(|one, other| one.device == other.device) {
+            let device = tracks[0].device;
             write!(self.out, ",\n{}", title("process_name", device, 0, format!("GPU {device}")))?;
-            for (_, stream) in streams {
-                let name = format!("stream {stream}");
-                write!(self.out, ",\n{}", title("thread_name", device, *stream, name))?;
+            for track in tracks {
+                let more = if track.lane == 0 { "" } else { ", overlapping" };
+                let name = format!("stream {}{more}", track.stream);
+                write!(self.out, ",\n{}", title("thread_name", device, track.id(), name))?;
             }
         }
         Ok(())
@@ -147,9 +180,9 @@ impl Writer<'_> {
         write!(self.out, r#","args":{{"cbid":{function},"correlation":{correlation}}}}}"#)
     }
 
-    fn work(&mut self, &Named { tag, key, work }: &Named) -> io::Result<()> {
+    fn work(&mut self, &Named { tag, key, work }: &Named, track: Track) -> io::Result<()> {
         let Work { device, context, stream, correlation, bytes, grid, block, registers, .. } = work;
-        let (track, times) = ((device, stream), (work.start, work.end));
+        let (track, times) = ((device, track.id()), (work.start, work.end));
         let [source, target] = work.memory.map(|memory| word(&MEMORIES, memory));
         match tag {
             tag::KERNEL => {
@@ -177,13 +210,41 @@ impl Writer<'_> {
     }
 
     /// Each has an id of its own, as one replay begins many kernels.
-    fn arrow(&mut self, id: usize, call: &Call, work: &Work) -> io::Result<()> {
+    fn arrow(&mut self, id: usize, call: &Call, track: Track, start: u64) -> io::Result<()> {
         let from = ("s", self.pid, call.thread, call.start);
-        for (phase, pid, tid, time) in [from, ("f", work.device, work.stream, work.start)] {
+        for (phase, pid, tid, time) in [from, ("f", track.device, track.id(), start)] {
             let time = self.time(time);
             write!(self.out, ",\n{{\"ph\":\"{phase}\",\"cat\":\"ac2g\",\"name\":\"ac2g\",")?;
             write!(self.out, r#""id":{id},"pid":{pid},"tid":{tid},"ts":{time},"bp":"e"}}"#)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warpwatch_testbed::{Tool, perfetto_summary, require};
+
+    use super::*;
+
+    #[test]
+    fn perfetto_keeps_kernels_that_overlap_on_one_stream() {
+        let perfetto = require!(Tool::Perfetto);
+        let mut recording = Recording::default();
+        recording.calls.push((Call { start: 1000, end: 2000, thread: 9, ..Call::default() }, 0));
+        for (start, end) in [(3000, 5000), (4000, 7000), (4500, 8000), (7000, 9000)] {
+            let work = Work { start, end, stream: 7, graph: 1, ..Work::default() };
+            recording.work.push(Named { tag: tag::KERNEL, key: 0, work });
+        }
+        let timeline = Timeline::default();
+        let summary = &BurstSummary::of(&recording, &timeline, true).unwrap();
+        let trace =
+            write(&Header { pid: 9, labels: &Labels::default(), summary }, &recording, &timeline);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, trace.unwrap()).unwrap();
+        let loaded: serde_json::Value =
+            serde_json::from_str(&perfetto_summary(&perfetto, file.path())).unwrap();
+        assert_eq!(loaded["slices"]["kernel"], json!({"count": 4, "duration_nanos": 10_500}));
+        assert_eq!((&loaded["flows"], &loaded["problems"]), (&json!(4), &json!({})));
     }
 }
