@@ -113,6 +113,8 @@ impl<'a> Session<'a> {
         if !self.request.policy.may_inject {
             return Err(BurstError::InjectionOff);
         }
+        crate::inject::load(pid, warpwatch_burst::LIBRARY)
+            .map_err(|error| BurstError::Injection(error.to_string()))?;
         let found = wait_for(Duration::from_secs(10), || Channel::find(pid).transpose());
         found.unwrap_or(Err(BurstError::Library(
             "could not start; the job may have ended, or reached its limit of threads or files",
