@@ -8,6 +8,7 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
+use warpwatch_burst::control::Channel;
 use warpwatch_burst::cupti::Record;
 use warpwatch_burst::event::{Call, tag};
 use warpwatch_burst::ring::{LONGEST, Message, Ring};
@@ -34,7 +35,7 @@ const TRIVIAL: [&[u8]; 8] = [
 
 pub struct Buffers {
     loans: [AtomicPtr<u8>; MOST_BUFFERS],
-    /// Held while writing to the ring. Zeros are an unlocked mutex.
+    /// Held while writing to the ring, and never while calling CUPTI. Zeros are an unlocked mutex.
     writer: UnsafeCell<libc::pthread_mutex_t>,
     is_open: AtomicBool,
     /// The keys of names that the agent has been told. A collision only sends one again.
@@ -81,11 +82,10 @@ impl Buffers {
         Some(key)
     }
 
-    /// `None` if there was no room.
-    fn send(&self, record: &Record, api: &Api, ring: &Ring) -> Option<()> {
+    fn send(&self, record: &Record, api: &Api, Channel { ring, outcome, .. }: &Channel) {
         let (tag, name, bytes) = match record {
             Record::Call(call) => match function_name(call, api) {
-                name if TRIVIAL.iter().any(|part| contains(name, part)) => return Some(()),
+                name if TRIVIAL.iter().any(|part| contains(name, part)) => return,
                 name => (tag::CALL, name, bytemuck::bytes_of(call)),
             },
             Record::Work { tag, work, name } => {
@@ -93,7 +93,13 @@ impl Buffers {
                 (*tag, unsafe { text(*name as *const c_char) }, bytemuck::bytes_of(work))
             }
         };
-        ring.push(&Message { tag, key: self.key(name, ring)?, bytes }).then_some(())
+        let push =
+            || self.key(name, ring).is_some_and(|key| ring.push(&Message { tag, key, bytes }));
+        self.locked(|| {
+            if self.is_open.load(Relaxed) && !push() {
+                outcome.dropped.fetch_add(1, Relaxed);
+            }
+        });
     }
 }
 
@@ -131,25 +137,18 @@ pub extern "C" fn on_request(buffer: &mut *mut u8, size: &mut usize, most_record
 pub extern "C" fn on_full(context: Handle, stream: u32, buffer: *mut u8, _: usize, valid: usize) {
     let Some(live @ Live { state, channel }) = State::get() else { return };
     let Some(api) = state.cupti.get().filter(|_| !buffer.is_null()) else { return };
-    state.buffers.locked(|| {
-        if !state.buffers.is_open.load(Relaxed) {
-            return;
+    let mut record = null_mut();
+    while valid > 0 && cupti!(api.next_record(buffer, valid, &mut record)) == 0 {
+        let Some(left) = valid.checked_sub(record.addr().wrapping_sub(buffer.addr())) else {
+            break;
+        };
+        // SAFETY: it lies within the valid part of the buffer.
+        let bytes = unsafe { core::slice::from_raw_parts(record, left) };
+        if let Some(record) = api.layout.decode(bytes) {
+            state.buffers.send(&record, api, channel);
         }
-        let mut record = null_mut();
-        while valid > 0 && cupti!(api.next_record(buffer, valid, &mut record)) == 0 {
-            let Some(left) = valid.checked_sub(record.addr().wrapping_sub(buffer.addr())) else {
-                break;
-            };
-            // SAFETY: it lies within the valid part of the buffer.
-            let bytes = unsafe { core::slice::from_raw_parts(record, left) };
-            if let Some(record) = api.layout.decode(bytes)
-                && state.buffers.send(&record, api, &channel.ring).is_none()
-            {
-                channel.outcome.dropped.fetch_add(1, Relaxed);
-            }
-        }
-        count_dropped(api, context, stream, live);
-    });
+    }
+    count_dropped(api, context, stream, live);
     // One that another profiler lent is not for this one to free.
     if state.buffers.replace_loan(buffer, null_mut()) {
         // SAFETY: it came from `calloc`, and CUPTI is done with it.

@@ -81,7 +81,7 @@ fn a_burst_whose_agent_is_gone_ends_by_itself_and_then_costs_nothing() {
     let sizes = std::fs::read_to_string(format!("/proc/{}/smaps", job.pid())).unwrap();
     let resident =
         sizes.split_once("warpwatch-burst-channel").unwrap().1.split_once("Rss:").unwrap().1;
-    assert_eq!(resident.split_whitespace().next(), Some("4"), "kB of the channel are in use");
+    assert_eq!(resident.split_whitespace().next(), Some("8"), "kB, for the two pages of counters");
 
     signal(capture.child.id(), Signal::SIGCONT);
     capture.wait().assert_failed(&["since the agent was held up"]);

@@ -25,8 +25,8 @@ fn nvidias_own_libraries_with_no_device_give_cuptis_error_and_the_job_lives() {
     require!(root);
     let (old, new) = (require!(Tool::Cupti12), require!(Tool::Cupti13));
     for (driver, cupti, has_loaded_it, words) in [
-        (595, &new, true, "cuptiActivityEnable failed with CUPTI_ERROR_"),
-        (595, &new, false, "cuptiActivityEnable failed with CUPTI_ERROR_"),
+        (595, &new, true, "cuptiSubscribe failed with CUPTI_ERROR_UNKNOWN (999)"),
+        (595, &new, false, "cuptiSubscribe failed with CUPTI_ERROR_UNKNOWN (999)"),
         (575, &old, true, "failed with CUPTI_ERROR_"),
         (575, &new, true, "CUPTI 13.0 is too new for its driver, which is for CUDA 12.9"),
     ] {
@@ -38,7 +38,6 @@ fn nvidias_own_libraries_with_no_device_give_cuptis_error_and_the_job_lives() {
         let mut job = Driven::start(command.args(has_loaded_it.then_some(cupti)));
         for _ in 0..2 {
             let captured = Capture::spawn(job.pid(), &["--cupti", cupti.to_str().unwrap()]).wait();
-            println!("{}", captured.log);
             captured.assert_failed(&[words]);
         }
         assert_eq!(job.run(), "100 499500\n");
