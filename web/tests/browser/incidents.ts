@@ -14,7 +14,7 @@ export const ITEM = "Tensor.item (libtorch.so)";
 export const STEP = "step (/41/trainer.py)";
 export const LOAD = "load (/41/data.py:8)";
 
-type Stored = Omit<Regression, "state" | "ended_at" | "resolution">;
+type Stored = Omit<Regression, "state" | "ended_at" | "resolution" | "captures">;
 
 export const SYNC: Stored = {
   ...{ id: "00000000000000a1", service: "train", type: "gpu_wait", kind: "new_sync", subject: "log_metrics" },
@@ -55,6 +55,28 @@ const EXPLANATION = {
   dropped: [{ part: "cause", claim: "`save_all` grew too.", reason: "save_all is not in the evidence" }],
 };
 
+const group = (standing: string, who: string, frame: string) => ({
+  ...{ id: who, standing, count: 1, who, place: frame, waits: false, pid: 7 },
+  threads: [
+    { name: who, count: 1, state: "running", holds_gil: false, working: true, frames: ["main", frame] },
+  ],
+});
+
+const CAPTURES = [
+  {
+    id: "d1",
+    kind: "dump",
+    groups: [group("odd", "rank 4", HOSTILE_FRAME), group("usual", "7 ranks", LOG)],
+    traces: [],
+  },
+  {
+    id: "b1",
+    kind: "burst",
+    groups: [],
+    traces: [{ id: "deleted", who: "rank 0", first_finding: "The GPU is idle" }],
+  },
+].map((one) => ({ ...one, time: at(1), state: "done", message: "All succeeded." }));
+
 export async function feedProfiles({ ingest, sql }: Server): Promise<void> {
   for (let batch = -4; batch < 2; batch++) {
     const [version, shift] = batch < 0 ? [40, 0] : [41, 1];
@@ -81,6 +103,11 @@ export async function feedRegressions({ sql }: Server): Promise<void> {
     sql(`INSERT INTO ${table} FORMAT JSONEachRow ${rows.map((row) => JSON.stringify(row)).join("\n")}`);
   const ending = { event: "end", time: "2024-03-05 14:32:30", reason: "the cost has returned" };
   await insert("regression_events", [{ regression: ENDED.id, ...ending }]);
+  const attached = { regression: ENDED.id, event: "capture", time: ending.time };
+  await insert(
+    "regression_events",
+    CAPTURES.map((one) => ({ ...attached, reason: JSON.stringify(one) })),
+  );
   const extras = { tools: [], single_prompt: true, requests: 1, tokens: null, explained_at: at(3) };
   const body = JSON.stringify({ ...EXPLANATION, ...extras });
   await insert("explanations", [{ regression: SYNC.id, attempts: 1, body }]);

@@ -113,6 +113,17 @@ describe.skipIf(!findChromium() && process.env.CI !== "true")("regressions", () 
       expect(await changes()).toContain(`${fed.LOAD} +1 ms/s`);
     });
 
+    test("a dump shows the odd rank's stack, and a burst its finding", async () => {
+      await open(`/regressions/${fed.ENDED.id}`);
+      const dump = await region("Stack dump");
+      expect(dump).toMatch(/Odd one out: rank 4.*7 ranks/s);
+      expect(dump).toContain(`${HOSTILE_FRAME}\nmain`);
+      expect(dump).not.toContain(`${fed.LOG}\nmain`);
+      await button("Save the report").click();
+      await expect.poll(() => region("Burst")).toMatch(/rank 0: The GPU is idle.*no such trace/s);
+      expectFailedRequests();
+    });
+
     test("the chart holds both versions, with the start marked", async () => {
       await open(SYNC);
       const mark = await page.getByText("Started", { exact: true }).boundingBox();

@@ -55,6 +55,10 @@ export async function getProfile(selection: Selection, signal: AbortSignal): Pro
   return (await response.json()) as Profile;
 }
 
+export async function getTraceReport(id: string): Promise<Blob> {
+  return (await get(`traces/${encodeURIComponent(id)}`, { format: "html" })).blob();
+}
+
 export async function getSeries(selection: Selection, signal: AbortSignal): Promise<Series> {
   const response = await get("series", { ...selection }, signal);
   return (await response.json()) as Series;

@@ -22,6 +22,33 @@ export interface Separator {
   after: string;
 }
 
+/** The processes of a dump that are in the same place. */
+export interface DumpGroup {
+  id: string;
+  standing: "odd" | "usual" | "unknown" | "helper";
+  who: string;
+  place: string;
+  /** One process's working threads, with frames root first. */
+  threads: { name: string; state: string; holds_gil: boolean; frames: string[] }[];
+}
+
+export interface AttachedTrace {
+  id: string;
+  who: string;
+  first_finding: string | null;
+}
+
+export interface Capture {
+  id: string;
+  kind: "dump" | "burst";
+  time: string;
+  state: "done" | "partial" | "failed";
+  message: string;
+  /** The odd ones first. */
+  groups: DumpGroup[];
+  traces: AttachedTrace[];
+}
+
 export interface Regression {
   id: string;
   service: string;
@@ -46,6 +73,7 @@ export interface Regression {
   state: State;
   ended_at: string | null;
   resolution: string | null;
+  captures: Capture[];
 }
 
 export interface Explanation {

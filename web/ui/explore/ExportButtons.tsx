@@ -1,18 +1,15 @@
-// Saves the selection as a file. A plain link cannot, because the request needs the token.
+// Saves the selection as a file.
 
 import { useMutation } from "@tanstack/react-query";
 import { getExport } from "../api/client.ts";
 import type { Selection } from "../api/types.ts";
+import { download } from "../controls/download.ts";
 
 const ENDINGS = { folded: "folded", pprof: "pb.gz" };
 
 async function save(selection: Selection, format: keyof typeof ENDINGS): Promise<void> {
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(await getExport(selection, format));
-  link.download = `warpwatch-${selection.type}-${selection.from.replace(/[-:]|\.\d+/g, "")}.${ENDINGS[format]}`;
-  link.click();
-  // The browser reads the blob after the click has returned.
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  const name = `warpwatch-${selection.type}-${selection.from.replace(/[-:]|\.\d+/g, "")}.${ENDINGS[format]}`;
+  download(await getExport(selection, format), name);
 }
 
 export function ExportButtons({ selection }: { selection: Selection }) {

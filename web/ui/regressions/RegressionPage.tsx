@@ -16,6 +16,7 @@ import { describeRange } from "../format/time.ts";
 import { ProfileView } from "../profile/ProfileView.tsx";
 import { bestNode, buildTree, keyOf } from "../profile/tree.ts";
 import { readView } from "../profile/view.ts";
+import { Captures } from "./Captures.tsx";
 import { Causes, Evidence } from "./Findings.tsx";
 import { Headline } from "./Headline.tsx";
 import { ModelCard } from "./ModelCard.tsx";
@@ -94,6 +95,7 @@ function Investigation({ regression }: { regression: Regression }) {
   return (
     <main className="regression" aria-busy={compared.busy || alone.isFetching}>
       <Headline regression={regression} />
+      <Captures captures={regression.captures} />
       <div className="cards">
         <Causes
           causes={causes}
