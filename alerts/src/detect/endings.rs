@@ -41,7 +41,10 @@ fn fall(history: &History, regression: &Regression, before: &Side) -> Option<[Ra
     // It must stay down for as long as it took to be sure that it was up.
     let length = ((regression.after.to.unix_millis() - regression.after.from.unix_millis())
         / history.step) as usize;
-    let (length, raised) = (length.max(history.hold), points(&regression.after));
+    let raised = points(&regression.after);
+    // Bursts are minutes apart, so there that is a number of them.
+    let is_in_bursts = regression.r#type == ProfileType::GpuTime;
+    let length = if is_in_bursts { raised.len() } else { length }.max(history.hold);
     let raised = if raised.len() < history.hold / 2 { 0..length.min(values.len()) } else { raised };
     let recent = values.len().checked_sub(length).filter(|recent| *recent >= raised.end)?;
     let (high, usual) = (test.level(&values[raised.clone()]).0, points(before));

@@ -43,6 +43,8 @@ pub struct History {
     pub work: Work,
     /// The same by kernels' counts, which for a job that repeats a step is its pace.
     pub pace: Work,
+    /// The same within each burst, whose few seconds say little of the rest of their step.
+    bursts: Work,
     /// The versions that were watched in each step.
     pub versions: BTreeMap<i64, Vec<String>>,
     /// The end of the last step that has been taken in, and of the last that has been read.
@@ -63,6 +65,7 @@ impl History {
             tracks: BTreeMap::new(),
             work: Work::default(),
             pace: Work::default(),
+            bursts: Work::default(),
             versions: BTreeMap::new(),
             end: 0,
             read_until: 0,
@@ -90,6 +93,17 @@ impl History {
                 .is_some_and(|last| last.start >= lately)
         };
         [ProfileType::Cpu, ProfileType::GpuTime].into_iter().chain(ProfileType::ALL).find(is_live)
+    }
+
+    /// The work that a type's costs are divided by.
+    pub fn work_for(&self, profile_type: ProfileType) -> &Work {
+        if profile_type == ProfileType::GpuTime { &self.bursts } else { &self.work }
+    }
+
+    /// The start of a type's last point before a time.
+    pub fn point_before(&self, profile_type: ProfileType, time: i64) -> Option<i64> {
+        let track = self.tracks.get(&profile_type)?;
+        Some(track.points[track.index(time).checked_sub(1)?].start)
     }
 
     /// The start of the last step that had any data.
@@ -201,6 +215,14 @@ impl History {
             Some(track) if is_due => self.work = Work::by_functions(&self.functions, track, usual),
             Some(track) => self.work.extend(track),
             None => self.work = Work::default(),
+        }
+        match self.tracks.get(&ProfileType::GpuTime) {
+            // Bursts can begin at any time in a service's life.
+            Some(track) if is_due || track.points.len() <= self.hold => {
+                self.bursts = Work::by_functions(&self.functions, track, usual);
+            }
+            Some(track) => self.bursts.extend(track),
+            None => self.bursts = Work::default(),
         }
         match self.tracks.get(&ProfileType::GpuLaunches) {
             Some(track) if is_due => self.pace = Work::by_kernels(track, usual),

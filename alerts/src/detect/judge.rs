@@ -109,6 +109,8 @@ impl Sides {
         pace: Option<&Pace>,
     ) -> Option<Contrast<'a>> {
         let by = history.work_type().filter(|_| of != ProfileType::GpuTime).unwrap_or(of);
+        // Each side holds as many bursts as happened to be taken, however many steps it ran.
+        let pace = pace.filter(|_| of != ProfileType::GpuTime);
         let work = match pace {
             Some(pace) => {
                 self.sums[1].gpu_seconds / self.sums[0].gpu_seconds / (1.0 + pace.slowdown)

@@ -36,8 +36,8 @@ mod voters;
 mod words;
 mod work;
 
-use warpwatch_profile::Selector;
 use warpwatch_profile::time::Time;
+use warpwatch_profile::{ProfileType, Selector};
 use warpwatch_store::StoreError;
 
 pub use self::changepoint::{Rise, Test};
@@ -47,7 +47,7 @@ use self::judge::{Sides, is_sudden, judge};
 use self::screen::{Screen, Suspect};
 pub use self::source::{Answer, Source};
 use self::versions::Pair;
-use crate::{Ending, Known, Regression, Review, Tuning, diagnose};
+use crate::{Ending, Kind, Known, Regression, Review, Tuning, diagnose};
 
 /// The subject of a regression that was found as a slower step.
 const PACE: &str = "[pace]";
@@ -159,15 +159,24 @@ impl Detector {
         mut regressions: impl Iterator<Item = &'a Regression>,
         suspect: &Suspect,
     ) -> bool {
+        let is_in_bursts = suspect.series.is_some_and(|(of, _)| of == ProfileType::GpuTime);
+        // What a burst shows began at some time since the burst before.
+        let previous = self.history.point_before(ProfileType::GpuTime, suspect.start);
+        let earliest =
+            previous.filter(|_| is_in_bursts).map_or(suspect.start, |at| at + self.history.step);
         regressions.any(|one| {
+            // A longer wait for the device does not say which kernel got slower, so that is news.
+            let is_wait = (one.r#type, one.kind) == (ProfileType::GpuWait, Kind::CostlierFunction);
             // In one type, a second cause can be told from the first by its stacks.
             let is_apart = one.subject != PACE
                 && one.before.is_some()
                 && suspect.series.is_some_and(|(of, _)| of == one.r#type);
             let steps = self.history.hold.max(if is_apart { 0 } else { suspect.lag }) / 2;
-            one.kind != crate::Kind::Rule
-                && (one.started_at.unix_millis() - suspect.start).abs()
-                    <= steps as i64 * self.history.step
+            let reach = steps as i64 * self.history.step;
+            one.kind != Kind::Rule
+                && !(is_in_bursts && is_wait)
+                && (earliest - reach..=suspect.start + reach)
+                    .contains(&one.started_at.unix_millis())
         })
     }
 
@@ -178,12 +187,11 @@ impl Detector {
         review: &mut Review,
     ) -> Result<(), StoreError> {
         // One that is still open is the usual level by now.
-        let regressed: Vec<_> =
-            (known.iter().filter(|one| one.regression.kind != crate::Kind::Rule))
-                .filter_map(|one| {
-                    Some((one.regression.started_at.unix_millis(), one.ended_at?.unix_millis()))
-                })
-                .collect();
+        let regressed: Vec<_> = (known.iter().filter(|one| one.regression.kind != Kind::Rule))
+            .filter_map(|one| {
+                Some((one.regression.started_at.unix_millis(), one.ended_at?.unix_millis()))
+            })
+            .collect();
         let mut suspects = self.screen.look(&self.history, &regressed);
         suspects.truncate(MOST_JUDGED);
         let open: Vec<_> =
@@ -206,7 +214,7 @@ impl Detector {
             let (first, last) = starts
                 .fold((lead.start, lead.start), |(first, last), at| (first.min(at), last.max(at)));
             let ranges = [range(lead.baseline, first), range(last, self.history.end)];
-            let of = lead.series.map_or(warpwatch_profile::ProfileType::GpuLaunches, |(of, _)| of);
+            let of = lead.series.map_or(ProfileType::GpuLaunches, |(of, _)| of);
             let sides = Sides::read(&mut self.history, source, of, ranges).await?;
             let explained =
                 self.explained(open.iter().copied().chain(&review.began), lead.baseline);

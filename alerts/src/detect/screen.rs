@@ -84,7 +84,12 @@ impl Screen {
         for (profile_type, track) in &history.tracks {
             let is_fresh = track.points.last().is_some_and(|point| Some(point.start) > seen);
             if let Some(view) = View::new(history, *profile_type).filter(|_| is_fresh) {
-                let lags: Vec<_> = view.test.lags().filter(is_due).collect();
+                // Scheduled bursts could keep missing the steps in which a lag is due.
+                let previous = history.point_before(*profile_type, history.end - history.step);
+                let is_sparse = *profile_type == ProfileType::GpuTime
+                    && previous < Some(history.end - 2 * history.step);
+                let lags: Vec<_> =
+                    view.test.lags().filter(|lag| is_sparse || is_due(lag)).collect();
                 self.look_at_functions(history, &view, &lags, regressed, &mut suspects);
             }
         }

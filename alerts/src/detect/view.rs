@@ -56,9 +56,9 @@ impl<'a> View<'a> {
     /// `None` if there are too few to test.
     pub fn new(history: &'a History, profile_type: ProfileType) -> Option<Self> {
         let track = history.tracks.get(&profile_type)?;
-        let points = track.points.iter().enumerate();
+        let (points, work) = (track.points.iter().enumerate(), history.work_for(profile_type));
         let points: Vec<_> =
-            points.filter_map(|(at, point)| Some((at, history.work.at(point.start)?))).collect();
+            points.filter_map(|(at, point)| Some((at, work.at(point.start)?))).collect();
         let hold = history.hold;
         (points.len() >= 3 * hold).then_some(())?;
         let usual = |figure: &dyn Fn(&Point, f64) -> f64| {

@@ -17,9 +17,9 @@ use crate::harness::Server;
 
 const INTERVAL: i64 = 5;
 /// Between two bursts.
-const CHANGE: i64 = 57;
-const ROLLBACK: i64 = 87;
-const END: i64 = 120;
+const CHANGE: i64 = 59;
+const ROLLBACK: i64 = 82;
+const END: i64 = 110;
 const STEP: &str = "main (/app/train.py:9);step (/app/train.py:30)";
 
 /// Each kernel's caller, its launches in a step, and its time in a step of 100 ms.
@@ -110,10 +110,6 @@ async fn a_kernel_that_gets_slower_is_named_and_sparse_bursts_raise_nothing_else
         server.get("/api/v1/detect", &[("from", &from), ("to", &to), ("hold", "4m")]).json();
     let row = |one: &Value| {
         let end = if one["ended_at"].is_null() { "lasts" } else { "ended" };
-        println!(
-            "{} {} {} {}",
-            one["started_at"], one["detected_at"], one["ended_at"], one["summary"]
-        );
         format!("{} {} {} {end}", one["service"], one["type"], one["causes"][0]["frame"])
             .replace('"', "")
     };
