@@ -39,7 +39,7 @@ pub struct Args {
 pub struct Shape {
     /// What to write [default: what the output's ending says, else md]
     #[arg(long, value_enum, ignore_case = true)]
-    format: Option<Format>,
+    pub format: Option<Format>,
     /// In Markdown, the most rows of each table [default: 10]
     #[arg(long, value_name = "N")]
     rows: Option<NonZero<usize>>,

@@ -123,7 +123,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_timeout)]
     file_timeout: Duration,
     #[command(flatten)]
-    shape: format::Shape,
+    pub shape: format::Shape,
     /// Starts the server, which is stopped afterwards
     #[arg(last = true, value_name = "COMMAND", requires = "url", conflicts_with = "pid")]
     command: Vec<OsString>,

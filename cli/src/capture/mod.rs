@@ -2,6 +2,7 @@
 
 mod engine;
 mod engine_files;
+mod fleet;
 mod local;
 
 use std::path::PathBuf;
@@ -15,6 +16,9 @@ use warpwatch_profile::wire::LONGEST_BURST;
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("subject").required(true)))]
 pub struct Args {
+    /// Take a burst of the fleet's processes that match this, such as '{service="train"}'
+    #[arg(group = "subject")]
+    selector: Option<String>,
     /// Take a burst of this process, or of its descendants that use CUDA, with no server
     #[arg(long, group = "subject")]
     pid: Option<u32>,
@@ -51,6 +55,10 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if let Some(url) = &args.engine.url {
         return engine::run(url, &args.engine, args.output.as_deref(), &args.client);
+    }
+    if let Some(selector) = &args.selector {
+        let (output, format) = (args.output.as_deref(), args.engine.shape.format);
+        return fleet::run(&args.client, selector, args.duration, output, format);
     }
     local::run(args.pid.unwrap_or_default(), args.duration, args.output.as_deref(), &args.local)
 }

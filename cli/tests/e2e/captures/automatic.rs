@@ -26,13 +26,13 @@ fn labels(service: &str, rank: u32) -> String {
     format!("service='{service}',job='7',rank='{rank}',host='node-1'")
 }
 
-/// Batches from a minute and a half ago until as long from now. Half a minute ago one job hung, and
+/// Batches from 90 s ago until 150 s from now. Half a minute ago one job hung, and
 /// another ended.
 fn hang(server: &Server, agent: &Agent) {
     // `spends` takes rates for a batch of a minute.
     const BUSY: f64 = 1.0 / 6.0;
     let now = Time::now().unix_millis() / 10_000;
-    for step in -9..9 {
+    for step in -9..15 {
         let mut batch = Batch {
             id: BatchId { agent: 1, epoch: 1, sequence: (now + step).cast_unsigned() },
             start_unix_nanos: (now + step) * 10_000_000_000,
