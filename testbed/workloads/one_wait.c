@@ -18,6 +18,11 @@ void *calloc(size_t count, size_t size) {
     return __libc_calloc(count, size);
 }
 
+void call_inside(void (*function)(void)) {
+    function();
+    is_armed = 0;  // So that the call above leaves a frame.
+}
+
 #else
 
 #include <dlfcn.h>
@@ -158,6 +163,7 @@ int main(int count, char **arguments) {
     WAY("write") in_write();
     WAY("handler") signal(SIGUSR1, in_handler), raise(SIGUSR1);
     WAY("loader") dl_iterate_phdr(in_loader, NULL);
+    WAY("allocator") ((void (*)(void (*)(void)))dlsym(RTLD_DEFAULT, "call_inside"))(wait_for_line);
     WAY("coroutine") in_coroutine();
     WAY("orphaned") pthread_create(&thread, NULL, in_thread, NULL), pthread_exit(NULL);
     WAY("locked") CHECK(mlockall(MCL_FUTURE) == 0), wait_for_line();

@@ -77,3 +77,30 @@ fn open(link: &str, name: &str, ticket: Ticket, device: u64) -> Option<File> {
     file.read_exact_at(&mut found, size - TICKET_FROM_END as u64).ok()?;
     (found == bytemuck::bytes_of(&ticket)).then_some(file)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TICKET: Ticket = Ticket { pages: 2, code_pages: 1, nonce: 7 };
+
+    #[test]
+    fn only_a_memfd_of_the_right_name_that_ends_with_the_ticket_is_opened() {
+        let memfd = |name| File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC).unwrap());
+        let device = memfd("any").metadata().unwrap().dev();
+        let opens = |file: File, name: &str, ticket: Ticket, at| {
+            file.write_all_at(bytemuck::bytes_of(&ticket), at).unwrap();
+            open(&format!("/proc/self/fd/{}", file.as_raw_fd()), name, TICKET, device).is_some()
+        };
+        let name = "/memfd:right (deleted)";
+        assert!(opens(memfd("right"), name, TICKET, 8184));
+        assert!(!opens(memfd("wrong"), name, TICKET, 8184));
+        assert!(!opens(memfd("right"), name, Ticket { nonce: 8, ..TICKET }, 8184));
+        assert!(!opens(memfd("right"), name, TICKET, 4088));
+
+        // A job can give one of its files any name.
+        let file = tempfile::tempfile().unwrap();
+        let name = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+        assert!(!opens(file, name.to_str().unwrap(), TICKET, 8184));
+    }
+}

@@ -38,6 +38,11 @@ fn waiting(way: &str) -> Driven {
     Driven::start(program("one_wait.c").args(way.split(' ')))
 }
 
+fn waiting_with_allocator(way: &str) -> Driven {
+    let allocator = compile_c(&workload("one_wait.c"), &["-DALLOCATOR", "-shared", "-fPIC"]);
+    Driven::start(program("one_wait.c").arg(way).env("LD_PRELOAD", allocator))
+}
+
 fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {

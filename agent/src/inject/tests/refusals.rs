@@ -8,8 +8,10 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use warpwatch_burst::LIBRARY;
 use warpwatch_testbed::{Driven, compile_c, require, workload};
 
-use super::{copies_running, end, signal, wait_until, waiting};
+use super::{copies_running, end, signal, wait_until, waiting, waiting_with_allocator};
+use crate::inject::job::Job;
 use crate::inject::load;
+use crate::inject::safe_point::check_rseq;
 use crate::inject::tracee::Tracee;
 
 fn assert_refused(job: &Driven, words: &str) {
@@ -30,17 +32,29 @@ fn a_thread_that_is_never_at_a_safe_point_is_not_borrowed() {
         for (way, words) in [
             ("handler", "in a signal handler"),
             ("loader", "inside \"libc"),
+            ("allocator", "inside \"one_wait\""),
             ("coroutine", "a stack of the job's own making"),
             ("write", "a call that a stop could disturb"),
         ] {
             scope.spawn(move || {
-                let job = waiting(way);
+                let job = waiting_with_allocator(way);
                 wait_for_state(&job, "(sleeping)");
                 assert_refused(&job, words);
                 end(job);
             });
         }
     });
+}
+
+#[test]
+fn a_thread_inside_a_restartable_sequence_is_not_borrowed() {
+    require!(root);
+    // As in the kernel's `struct rseq_cs` and `struct rseq`.
+    let sequence = std::hint::black_box([0_u64, 0x5000, 0x20, 0x6000]);
+    let area = std::hint::black_box([0, sequence.as_ptr().expose_provenance() as u64]);
+    let own = Job::open(std::process::id()).unwrap();
+    let is_safe = |ip| check_rseq(&own, area.as_ptr().expose_provenance() as u64, ip).is_ok();
+    assert_eq!([0x4fff, 0x5000, 0x501f, 0x5020].map(is_safe), [true, false, false, true]);
 }
 
 #[test]

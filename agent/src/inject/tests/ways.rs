@@ -4,9 +4,9 @@ use std::fs;
 use std::process::Command;
 
 use warpwatch_burst::LIBRARY;
-use warpwatch_testbed::{Driven, Tool, compile_c, require, workload};
+use warpwatch_testbed::{Driven, Tool, require};
 
-use super::{end, load_and_see_it_run, program, wait_for_call, wait_until, waiting};
+use super::{end, load_and_see_it_run, wait_for_call, wait_until, waiting, waiting_with_allocator};
 use crate::failure::Failures;
 use crate::inject::borrow::{Borrower, Outcome};
 use crate::inject::glibc::Glibc;
@@ -100,11 +100,10 @@ fn epoll_wait_does_not_see_the_stop() {
 #[test]
 fn a_signal_that_comes_to_a_borrowed_thread_ends_its_call_as_it_would_have() {
     require!(root);
-    let allocator = compile_c(&workload("one_wait.c"), &["-DALLOCATOR", "-shared", "-fPIC"]);
     for (way, printed) in
         [("signalled", "handled\ninterrupted\n"), ("signalled-restarting", "handled\n")]
     {
-        let job = Driven::start(program("one_wait.c").arg(way).env("LD_PRELOAD", &allocator));
+        let job = waiting_with_allocator(way);
         wait_for_call(job.pid(), libc::SYS_read);
         load_and_see_it_run(job.pid());
         assert_eq!(end(job), printed);
