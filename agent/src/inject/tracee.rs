@@ -88,7 +88,7 @@ impl Tracee {
             match asked.elapsed() {
                 waited if waited < SPIN => std::hint::spin_loop(),
                 waited if waited < PATIENCE && is_alive() => {
-                    thread::sleep(waited.min(SPIN * 10) / 4)
+                    thread::sleep(waited.min(SPIN * 10) / 4);
                 }
                 _ => return Ok(None),
             }

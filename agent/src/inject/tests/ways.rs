@@ -69,7 +69,8 @@ fn a_job_that_locks_its_future_memory_is_loaded_into() {
 #[test]
 fn a_filter_that_only_fails_calls_or_kills_for_others_is_no_obstacle() {
     require!(root);
-    let (fails, kills) = (libc::SECCOMP_RET_ERRNO | 38, libc::SECCOMP_RET_KILL_PROCESS);
+    let (fails, kills) =
+        (libc::SECCOMP_RET_ERRNO | libc::ENOSYS.cast_unsigned(), libc::SECCOMP_RET_KILL_PROCESS);
     let job = waiting(&format!("filtered {} {fails} {} {kills}", libc::SYS_clone3, libc::SYS_bpf));
     load_and_see_it_run(job.pid());
     end(job);
