@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
+use warpwatch_trace::analysis::tables::Part;
 use warpwatch_trace::document::{Block, Cell, Document, Section, Table};
-use warpwatch_trace::{Problem, Progress, Request, analyze, read};
+use warpwatch_trace::{Problem, Progress, Request, TraceReport, analyze, read};
 
 use crate::capture::SERVER_LOG;
-use crate::{Latency, Spread, Workload};
+use crate::{Latency, Spread, Stage, Workload};
 
 /// What a capture saw.
 #[derive(Debug, Serialize)]
@@ -54,6 +55,32 @@ pub struct Report {
     pub analysis: warpwatch_trace::Report,
     /// The capture.
     pub serving: Capture,
+}
+
+impl StageCapture {
+    fn holds(&self, trace: &TraceReport) -> bool {
+        self.files.iter().any(|file| file.as_os_str() == &*trace.source.name)
+    }
+
+    /// What in the analysis comes from the way that the workload is sent.
+    fn caution(&self, analysis: &warpwatch_trace::Report) -> Option<String> {
+        let trace = analysis.traces.iter().find(|trace| self.holds(trace))?;
+        let mut stages = trace.tables.kernels.iter().map(|row| row.stage);
+        match self.workload.stage {
+            Stage::Prefill => (self.with_profiler.requests > 1).then(|| {
+                "Each prefill round is sent when the last has ended, so the device's idle time \
+                 between rounds includes the way to the client and back."
+                    .into()
+            }),
+            Stage::Decode => stages.all(|stage| stage == Part::Decode).then(|| {
+                format!(
+                    "The decode trace does not tell the step that reads the prompt from the others, \
+                     so its tables include that step (--decode-input {}).",
+                    self.workload.input_tokens
+                )
+            }),
+        }
+    }
 }
 
 impl Capture {
@@ -135,6 +162,8 @@ impl Report {
         analysis.notes.retain(|note| !note.contains(SERVER_LOG) && !note.contains("npu-smi-"));
         let lacks = analysis.damaged.iter().map(|one| format!("{}: {}", one.name, one.error));
         serving.problems.extend(lacks);
+        let cautions = serving.stages.iter().filter_map(|stage| stage.caution(&analysis));
+        serving.notes.extend(cautions.collect::<Vec<_>>());
         Self { analysis, serving }
     }
 
@@ -159,8 +188,7 @@ impl Report {
         }
         // The sections name the traces in their order.
         let first_of = |stage: &StageCapture| {
-            let is_own = |name: &str| stage.files.iter().any(|file| file.as_os_str() == name);
-            labels.get(self.analysis.traces.iter().position(|trace| is_own(&trace.source.name))?)
+            labels.get(self.analysis.traces.iter().position(|trace| stage.holds(trace))?)
         };
         let shown: Vec<_> = self.serving.stages.iter().filter_map(first_of).collect();
         sections.retain(|section| section.trace.as_ref().is_none_or(|own| shown.contains(&own)));

@@ -25,6 +25,9 @@ fn each_engine_gives_every_ranks_tables_for_both_workloads() {
         let report = report(server.capture().args(["--api-key", "sesame"]).args(flags));
         assert_eq!(report["serving"]["engine"], engine);
         assert_tables_match_journal(&report, &server.scene, 2);
+        // Only this engine's traces have no marks of steps.
+        let notes = report["serving"]["notes"].to_string();
+        assert_eq!(notes.contains("tables include that step"), engine == "tokenspeed", "{notes}");
         assert_eq!(server.scene.profiler_events(), ["start", "stop", "start", "stop"], "{engine}");
     };
     std::thread::scope(|scope| {
