@@ -110,11 +110,8 @@ pub(crate) async fn store_trace(
 ) -> Result<Item, Problem> {
     let Upload { name, mut labels, time, written_time, key, needs_kernels } = upload;
     let (spool, shown) = (Spool::fill(body, &name).await?, name.clone());
-    let (analysis, spool) = api.traces.run(move || Ok((analyse(&spool, &shown)?, spool))).await?;
-    if needs_kernels && analysis.gpu_time.iter().all(|(_, profile)| profile.weights.is_empty()) {
-        let detail = "the trace has no kernels; check that the job was using its GPU";
-        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail));
-    }
+    let (analysis, spool) =
+        api.traces.run(move || Ok((analyse(&spool, &shown, needs_kernels)?, spool))).await?;
     let time = time.or(analysis.headline.recorded_at).ok_or_else(|| {
         Problem::bad_request("time: the file does not tell when it was recorded; give a time")
     })?;
@@ -162,16 +159,22 @@ fn with_rank(mut labels: Labels, rank: Option<u32>) -> Result<Labels, Problem> {
     Ok(labels)
 }
 
-fn analyse(spool: &Spool, name: &str) -> Result<Analysis, Problem> {
+fn analyse(spool: &Spool, name: &str, needs_kernels: bool) -> Result<Analysis, Problem> {
+    let no_kernels =
+        || Problem::bad_request("the trace has no kernels; check that the job was using its GPU");
     spool.check_decompressed_length()?;
     let request = Request { paths: vec![spool.path.clone()], ..Request::default() };
     let mut report = analyze(&request, &|_| ()).map_err(|error| {
         let status = match error.problem {
             warpwatch_trace::Problem::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            warpwatch_trace::Problem::NoGpuEvents(_) if needs_kernels => return no_kernels(),
             _ => StatusCode::BAD_REQUEST,
         };
         Problem::new(status, error.problem.of(name))
     })?;
+    if needs_kernels && report.traces.iter().all(|trace| trace.summary.kernel_count == 0) {
+        return Err(no_kernels());
+    }
     report.rename(&spool.path, name);
     let origin = report.traces.iter().filter_map(|trace| trace.source.unix_origin).min();
     let headline = Headline {

@@ -135,13 +135,16 @@ fn a_result_that_is_not_a_whole_trace_with_kernels_is_a_failure(
     one.done(&rank("bad", 3), 1 << 40);
     one.say(&rank("bad", 4), State::Refused, "another profiler is at work");
     one.say(&rank("bad", 5), State::Running, "recording");
-    one.deliver(&rank("bad", 6), &whole);
+    let copies =
+        br#"[{"ph":"X","cat":"gpu_memcpy","name":"Memcpy HtoD","pid":0,"tid":7,"ts":5,"dur":5}]"#;
+    one.deliver(&rank("bad", 6), &gzip(copies));
+    one.deliver(&rank("bad", 7), &whole);
     one.finish();
 
     let (status, printed, log) = outcome(child);
     let capture: serde_json::Value = serde_json::from_str(&printed).unwrap();
     assert_eq!((status, &capture["state"]), (1, &json!("partial")), "{log}");
-    assert!(log.contains("1 of 7 processes") && log.contains("node-2 (refused)"), "{log}");
+    assert!(log.contains("1 of 8 processes") && log.contains("node-2 (refused)"), "{log}");
     let expected = [
         ("failed", "not whole: 100 of"),
         ("failed", "no kernels"),
@@ -149,11 +152,12 @@ fn a_result_that_is_not_a_whole_trace_with_kernels_is_a_failure(
         ("failed", "over 256 MiB"),
         ("refused", "another profiler"),
         ("failed", "without its result"),
+        ("failed", "no kernels"),
         ("done", ""),
     ];
     for (at, (state, words)) in expected.into_iter().enumerate() {
         let rank = &capture["ranks"][at];
-        assert_eq!((&rank["state"], rank["trace"].is_null()), (&json!(state), at < 6), "{rank}");
+        assert_eq!((&rank["state"], rank["trace"].is_null()), (&json!(state), at < 7), "{rank}");
         assert!(rank["message"].as_str().unwrap().contains(words), "{rank}");
     }
     assert_eq!(gpu_time(server, "service='bad'"), 1_400_000);

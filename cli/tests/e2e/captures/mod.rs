@@ -5,6 +5,7 @@ mod bursts;
 mod detection;
 mod dumps;
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::process::{Child, Stdio};
 use std::time::Duration;
@@ -35,6 +36,8 @@ struct Agent {
     inbox: Streaming<ServerMessage>,
     /// The id of the command that it is working on.
     id: String,
+    /// A command can be delivered more than once.
+    taken: HashSet<String>,
     runtime: Runtime,
 }
 
@@ -42,7 +45,7 @@ impl Agent {
     fn attach(server: &Server, id: u64) -> Self {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (outbox, inbox, _) = runtime.block_on(attach(server, id));
-        Self { outbox, inbox, id: String::new(), runtime }
+        Self { outbox, inbox, id: String::new(), taken: HashSet::new(), runtime }
     }
 
     /// Waits for a burst or a dump, and says that it has taken it.
@@ -52,6 +55,7 @@ impl Agent {
                 if let Some(server_message::Body::Command(command)) =
                     self.inbox.message().await.unwrap().unwrap().body
                     && matches!(command.action, Some(Action::Capture(_) | Action::Dump(_)))
+                    && self.taken.insert(command.id.clone())
                 {
                     return command;
                 }
