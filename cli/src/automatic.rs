@@ -6,7 +6,7 @@ use warpwatch_alerts::capture::{Automatic, SHORTEST_INTERVAL, check_duration};
 use warpwatch_profile::Selector;
 use warpwatch_profile::time::parse_duration;
 
-/// Give every server of a database the same, since any one of them may do the work.
+/// Give every server of a database the same, since each of them looks for what is due.
 #[derive(Clone, clap::Args)]
 #[group(id = "automatic-options")]
 pub struct Args {

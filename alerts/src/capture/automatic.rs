@@ -1,5 +1,7 @@
-//! The captures that servers begin by themselves. One server does it, and decides from stored
-//! captures what is due, so another that takes over repeats nothing.
+//! The captures that servers begin by themselves.
+//!
+//! Every server looks, so that a stall never waits for a dead one's lease to run out. What is due
+//! follows from the stored captures, and is checked again in the turn in which one is begun.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,10 +12,11 @@ use warpwatch_profile::Selector;
 use warpwatch_profile::time::{Range, Time};
 use warpwatch_store::{Actor, RegressionFilter, Scope, Store, StoreError};
 
-use super::{Headline, Kind, Order, Outcome, Refusal, Trigger, attach_stall_dump, start};
+use super::start::start_once;
+use super::{Headline, Kind, Order, Outcome, Refusal, Trigger, attach_stall_dump};
 use crate::Regression;
 use crate::diagnose::{Halt, halts, place};
-use crate::watch::{Item, State, while_holding};
+use crate::watch::{Item, State};
 
 const POLL: Duration = Duration::from_secs(5);
 /// A server that often falls idle looks stalled each time, so a job gets this many dumps at most.
@@ -46,16 +49,9 @@ pub async fn run(store: Store, settings: Automatic, shutdown: CancellationToken)
     if !settings.dumps_stalls && !settings.bursts_on_regression && settings.scheduled.is_empty() {
         return;
     }
-    while_holding(&store, "captures/automatic", &shutdown, || async {
-        let mut rounds = Rounds {
-            store: &store,
-            settings: &settings,
-            put_off: HashMap::new(),
-            regressions: None,
-        };
-        shutdown.run_until_cancelled(rounds.run()).await;
-    })
-    .await;
+    let mut rounds =
+        Rounds { store: &store, settings: &settings, put_off: HashMap::new(), regressions: None };
+    shutdown.run_until_cancelled(rounds.run()).await;
 }
 
 struct Rounds<'a> {
@@ -89,14 +85,14 @@ impl Rounds<'_> {
         stalls.and(scheduled).and(self.follow_regressions(now).await)
     }
 
-    /// Says whether it has begun.
-    async fn begin(&mut self, order: Order) -> Result<bool, StoreError> {
+    /// Says whether it has begun, here or on another server from `since` on.
+    async fn begin(&mut self, order: Order, since: Time) -> Result<bool, StoreError> {
         let key = format!("{:?} {:?} {}", order.trigger, order.regression, order.selector);
         if self.put_off.contains_key(&key) {
             return Ok(false);
         }
         let (kind, selector) = (order.kind.name(), order.selector.to_string());
-        let wait = match start(self.store, &Actor::server(), &order).await {
+        let wait = match start_once(self.store, &Actor::server(), &order, Some(since)).await {
             Ok(capture) => {
                 tracing::info!("{kind} {} of {selector:?} has begun", capture.headline.id);
                 return Ok(true);
@@ -132,7 +128,7 @@ impl Rounds<'_> {
         }
         let recent = Headline::since(self.store, now.plus_millis(-COOLDOWN_MILLIS)).await?;
         for halt in halts.into_iter().filter(|halt| is_owed_a_dump(halt, &recent)) {
-            self.begin(self.order(Trigger::Stall, halt.selector, None)).await?;
+            self.begin(self.order(Trigger::Stall, halt.selector, None), halt.since).await?;
         }
         Ok(())
     }
@@ -144,9 +140,9 @@ impl Rounds<'_> {
         let since = now.plus_millis(-(now.unix_millis() % millis(self.settings.interval)));
         let taken = Headline::since(self.store, since).await?;
         for selector in &self.settings.scheduled {
-            let query = selector.to_string();
-            if !taken.iter().any(|one| one.trigger == Trigger::Schedule && one.query == query) {
-                self.begin(self.order(Trigger::Schedule, selector.clone(), None)).await?;
+            let order = self.order(Trigger::Schedule, selector.clone(), None);
+            if !taken.iter().any(|one| order.began(one)) {
+                self.begin(order, since).await?;
             }
         }
         Ok(())
@@ -180,13 +176,15 @@ impl Rounds<'_> {
             let id = Some(regression.id.clone());
             is_settled &= if !is_stall {
                 !self.uses_gpu(&selector, &regression).await?
-                    || self.begin(self.order(Trigger::Regression, selector, id)).await?
+                    || self.begin(self.order(Trigger::Regression, selector, id), since).await?
             } else if taken.iter().any(is_stall_dump_under_way) {
                 false
             } else {
                 // Its side may be only the ranks that are waited for, and a dump needs the others too.
                 attach_stall_dump(store, &regression, settings.step_millis).await?
-                    || self.begin(self.order(Trigger::Stall, all_ranks(&selector), id)).await?
+                    || self
+                        .begin(self.order(Trigger::Stall, all_ranks(&selector), id), since)
+                        .await?
             };
         }
         self.regressions = is_settled.then_some(revision);

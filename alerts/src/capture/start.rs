@@ -93,6 +93,12 @@ impl Order {
         }
     }
 
+    /// Whether a capture came of an order like this one.
+    pub(super) fn began(&self, capture: &Headline) -> bool {
+        (capture.trigger, &capture.regression) == (self.trigger, &self.regression)
+            && capture.query == self.selector.to_string()
+    }
+
     fn purpose(&self) -> String {
         match (&self.regression, self.trigger) {
             (Some(id), _) => format!(", for regression {id}"),
@@ -105,7 +111,17 @@ impl Order {
 
 /// Begins a capture, or refuses it, and leaves an audit record either way.
 pub async fn start(store: &Store, actor: &Actor, order: &Order) -> Result<Capture, Refusal> {
-    let started = try_start(store, actor, order).await;
+    start_once(store, actor, order, None).await
+}
+
+/// The same, but if a server has begun this order from `since` on, it gives that capture.
+pub(super) async fn start_once(
+    store: &Store,
+    actor: &Actor,
+    order: &Order,
+    since: Option<Time>,
+) -> Result<Capture, Refusal> {
+    let started = try_start(store, actor, order, since).await;
     match &started {
         Ok(_) => store.announce_capture(),
         Err(Refusal::Store(_)) => {}
@@ -117,7 +133,12 @@ pub async fn start(store: &Store, actor: &Actor, order: &Order) -> Result<Captur
     started
 }
 
-async fn try_start(store: &Store, actor: &Actor, order: &Order) -> Result<Capture, Refusal> {
+async fn try_start(
+    store: &Store,
+    actor: &Actor,
+    order: &Order,
+    since: Option<Time>,
+) -> Result<Capture, Refusal> {
     if let Some(duration) = order.duration {
         if order.kind == Kind::Dump {
             return Err(Refusal::Invalid("duration: a dump has none; leave it out".into()));
@@ -144,7 +165,7 @@ async fn try_start(store: &Store, actor: &Actor, order: &Order) -> Result<Captur
         }
         sleep(Duration::from_millis(fastrand::u64(50..150))).await;
     }
-    let begun = begin(store, actor, order, agents).await;
+    let begun = begin(store, actor, order, since, agents).await;
     if let Err(error) = store.release_lease(TURN, &holder).await {
         tracing::debug!("the lease {TURN} is left to expire: {error}");
     }
@@ -155,8 +176,15 @@ async fn begin(
     store: &Store,
     actor: &Actor,
     order: &Order,
+    since: Option<Time>,
     agents: Vec<(u64, Asked)>,
 ) -> Result<Capture, Refusal> {
+    if let Some(since) = since
+        && let Some(same) = Headline::since(store, since).await?.iter().find(|it| order.began(it))
+        && let Some(capture) = Capture::fetch(store, &same.id).await?
+    {
+        return Ok(capture);
+    }
     let recent = Headline::since(store, Time::now().plus_millis(-caps::WINDOW_MILLIS)).await?;
     if let Some((cause, wait)) = caps::check(order, &recent, Time::now()) {
         return Err(Refusal::TooOften { cause, wait });

@@ -105,8 +105,8 @@ pub struct Item {
     pub ended_at: Option<Time>,
     /// Why it is resolved. Null in any other state.
     pub resolution: Option<String>,
-    /// The dumps and bursts that servers took for it, the oldest first.
-    #[serde(default)]
+    /// The dumps and bursts that servers took for it, the oldest first. Left out if there is none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub captures: Vec<Attachment>,
     /// Stays set when a muted regression is resolved.
     #[serde(skip)]

@@ -14,7 +14,7 @@ export const ITEM = "Tensor.item (libtorch.so)";
 export const STEP = "step (/41/trainer.py)";
 export const LOAD = "load (/41/data.py:8)";
 
-type Stored = Omit<Regression, "state" | "ended_at" | "resolution" | "captures">;
+type Stored = Omit<Regression, "state" | "ended_at" | "resolution">;
 
 export const SYNC: Stored = {
   ...{ id: "00000000000000a1", service: "train", type: "gpu_wait", kind: "new_sync", subject: "log_metrics" },

@@ -73,7 +73,7 @@ export interface Regression {
   state: State;
   ended_at: string | null;
   resolution: string | null;
-  captures: Capture[];
+  captures?: Capture[];
 }
 
 export interface Explanation {

@@ -95,7 +95,7 @@ function Investigation({ regression }: { regression: Regression }) {
   return (
     <main className="regression" aria-busy={compared.busy || alone.isFetching}>
       <Headline regression={regression} />
-      <Captures captures={regression.captures} />
+      <Captures captures={regression.captures ?? []} />
       <div className="cards">
         <Causes
           causes={causes}

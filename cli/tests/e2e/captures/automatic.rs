@@ -79,7 +79,7 @@ fn a_job_that_stops_launching_is_dumped_once_and_its_alert_names_the_odd_rank() 
     assert_eq!(ended(&host, &command.id)["trigger"], "stall");
     assert!(first.stop(Signal::SIGTERM).success());
 
-    // This one takes over the dumps too, and its scheduled burst shows that it has had a round.
+    // This one sees the same silence, and its scheduled burst shows that it has had a round.
     let (webhook, slack) = (Receiver::accepting(), Receiver::accepting());
     let mut options = vec!["--detect-schedule", "* * * * * *", "--scheduled-burst", "job='none'"];
     options.extend(["--detect-step", "10s", "--detect-hold", "30s", "--webhook-secret", "sesame"]);
