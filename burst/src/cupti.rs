@@ -20,11 +20,20 @@ pub mod kind {
 
 pub const CB_DOMAIN_DRIVER_API: u32 = 1;
 pub const CB_DOMAIN_RUNTIME_API: u32 = 2;
-/// The first field of `CUpti_CallbackData` has this value when the call is returning.
 pub const API_EXIT: u32 = 1;
 pub const ACTIVITY_FLAG_FLUSH_FORCED: u32 = 1;
 pub const ACTIVITY_THREAD_ID_TYPE_SYSTEM: u32 = 1;
 pub const ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED: u32 = 39;
+
+/// The start of `CUpti_CallbackData`. Its pointers are addresses in the job.
+#[repr(C)]
+pub struct CallbackData {
+    /// [`API_EXIT`] when the call is returning.
+    pub site: u32,
+    pub function_name: u64,
+    pub parameters: u64,
+    pub result: u64,
+}
 
 /// Where a record keeps what all work has. `device` is followed by the context and the stream, and
 /// `start` by the end.

@@ -3,10 +3,11 @@
 //! `CUPTI_INCLUDES` adds folders of headers, separated by colons, to check a version before it is allowed.
 
 use std::fmt::Write;
+use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use warpwatch_burst::cupti::{self, Layout, Record, check_versions, kind};
+use warpwatch_burst::cupti::{self, CallbackData, Layout, Record, check_versions, kind};
 use warpwatch_burst::event::{Call, Work, tag};
 use warpwatch_testbed::{Tool, require};
 
@@ -68,6 +69,7 @@ fn run_c(includes: &[PathBuf], body: &str) -> Vec<u8> {
 
 #[test]
 fn the_constants_are_nvidias() {
+    let at = |offset| u32::try_from(offset).unwrap();
     let facts = [
         ("CUPTI_ACTIVITY_KIND_MEMCPY", kind::MEMCPY),
         ("CUPTI_ACTIVITY_KIND_MEMSET", kind::MEMSET),
@@ -78,7 +80,9 @@ fn the_constants_are_nvidias() {
         ("CUPTI_CB_DOMAIN_DRIVER_API", cupti::CB_DOMAIN_DRIVER_API),
         ("CUPTI_CB_DOMAIN_RUNTIME_API", cupti::CB_DOMAIN_RUNTIME_API),
         ("CUPTI_API_EXIT", cupti::API_EXIT),
-        ("offsetof(CUpti_CallbackData, callbackSite)", 0),
+        ("offsetof(CUpti_CallbackData, callbackSite)", at(offset_of!(CallbackData, site))),
+        ("offsetof(CUpti_CallbackData, functionName)", at(offset_of!(CallbackData, function_name))),
+        ("offsetof(CUpti_CallbackData, functionReturnValue)", at(offset_of!(CallbackData, result))),
         ("CUPTI_ACTIVITY_FLAG_FLUSH_FORCED", cupti::ACTIVITY_FLAG_FLUSH_FORCED),
         ("CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM", cupti::ACTIVITY_THREAD_ID_TYPE_SYSTEM),
         (

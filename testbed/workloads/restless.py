@@ -4,6 +4,8 @@ It prints "ready", and answers each command with the driver's ground truth and "
 
     launch N     launches N kernels from each of three threads
     fork N       launches, and forks N children that load a library and call `exit`
+    begin, end   begin or end a graph capture
+    capture      launches into that
     subscribe    takes CUPTI, as torch.profiler does
     exit         launches 100 kernels, and calls `exit` with status 3
     truth        calls nothing in CUDA
@@ -51,6 +53,7 @@ def main() -> None:
     cupti = Cupti(sys.argv[2]) if len(sys.argv) > 2 else None
     driver.initialize()
     function = driver.module_function(driver.load_module(["_Z4stepIfEvPT_"]), "_Z4stepIfEvPT_")
+    stream = driver.create_stream()
     print("ready", flush=True)
     for line in sys.stdin:
         command, _, count = line.strip().partition(" ")
@@ -60,6 +63,12 @@ def main() -> None:
             for _ in range(int(count)):
                 launch(driver, function, 1)
                 fork_child()
+        elif command == "begin":
+            driver.begin_capture(stream)
+        elif command == "capture":
+            driver.launch(function, stream=stream)
+        elif command == "end":
+            driver.end_capture(stream)
         elif command == "subscribe" and cupti:
             cupti.subscribe(lambda _name, _is_exit: None)
         elif command == "exit":

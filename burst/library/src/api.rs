@@ -8,10 +8,10 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use warpwatch_burst::control::{Channel, Ending, Outcome};
-use warpwatch_burst::cupti::{Layout, check_versions};
+use warpwatch_burst::cupti::{CallbackData, Layout, check_versions};
 
 pub type Handle = *mut c_void;
-pub type OnCall = extern "C" fn(*mut c_void, u32, u32, *const u32);
+pub type OnCall = extern "C" fn(*mut c_void, u32, u32, *const CallbackData);
 pub type OnRequest = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
 pub type OnFull = extern "C" fn(Handle, u32, *mut u8, usize, usize);
 
@@ -68,6 +68,12 @@ pub(crate) use cupti;
 pub unsafe fn text<'a>(string: *const c_char) -> &'a [u8] {
     // SAFETY: the caller's promise.
     if string.is_null() { &[] } else { unsafe { CStr::from_ptr(string) }.to_bytes() }
+}
+
+/// Comparing slices would import `bcmp`, which glibc picks at run time.
+pub fn contains(name: &[u8], part: &[u8]) -> bool {
+    let is_at = |start| name.iter().skip(start).take(part.len()).eq(part);
+    (0..name.len()).any(is_at)
 }
 
 /// # Safety

@@ -13,7 +13,7 @@ use warpwatch_burst::cupti::Record;
 use warpwatch_burst::event::{Call, tag};
 use warpwatch_burst::ring::{LONGEST, Message, Ring};
 
-use crate::api::{Api, Handle, cupti, text};
+use crate::api::{Api, Handle, contains, cupti, text};
 use crate::state::{Live, State};
 
 const BUFFER_BYTES: usize = 1 << 20;
@@ -101,11 +101,6 @@ impl Buffers {
             }
         });
     }
-}
-
-fn contains(name: &[u8], part: &[u8]) -> bool {
-    let is_at = |start| name.iter().skip(start).take(part.len()).eq(part);
-    (0..name.len()).any(is_at)
 }
 
 fn function_name(call: &Call, api: &Api) -> &'static [u8] {

@@ -135,7 +135,7 @@ impl Burst {
         };
         let taken = state.lifetime.before_exit(|| {
             let ending = self.attach_and_record().err().unwrap_or(Ending::Complete);
-            state.cupti.get().inspect(|api| state.attachment.release(api));
+            state.attachment.release();
             finish(&self, ending);
         });
         if taken.is_none() {
@@ -160,7 +160,7 @@ impl Burst {
 
         let api = state.lifetime.between_forks(|| state.cupti.open(channel))?;
         watch_exit();
-        self.wait_until(|_| state.attachment.reclaim(api))?;
+        self.wait_until(|_| state.attachment.reclaim())?;
         // CUPTI loads libraries of its own as it starts.
         state.lifetime.between_forks(|| state.attachment.hold(api, live))?;
         watch_exit();

@@ -47,7 +47,12 @@ static void notify(struct api_call *call, CUpti_ApiCallbackSite site) {
     };
     in_callback = true;
     in_exit_callback = site == CUPTI_API_EXIT;
+    has_finalized = false;
+    bool must_finalize = in_exit_callback && finalizing;
     told.callback(told.user, (CUpti_CallbackDomain)call->domain, call->id, &data);
+    if (must_finalize && finalizing && !has_finalized) {
+        abort_because("an API-exit callback returned during cuptiFinalize without calling it");
+    }
     in_callback = in_exit_callback = false;
 }
 

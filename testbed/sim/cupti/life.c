@@ -14,8 +14,10 @@ pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 struct tool_table *driver;
 uint32_t attachment;
 _Thread_local bool on_own_thread;
+atomic_bool finalizing;
+_Thread_local bool has_finalized;
 
-static atomic_bool forked, exited, finalizing;
+static atomic_bool forked, exited;
 static atomic_int threads_inside;
 static _Thread_local bool inside;
 
@@ -100,24 +102,32 @@ CUptiResult attach(void) {
     return CUPTI_SUCCESS;
 }
 
+// Threads that come meanwhile wait for the first. Callbacks go on for a moment, to bring them here.
 CUptiResult cuptiFinalize(void) {
-    ENTER();
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     if (!in_exit_callback) abort_because("cuptiFinalize was called outside an API-exit callback");
-    if (atomic_exchange(&finalizing, true) || threads_inside > 1) {
-        abort_because("cuptiFinalize was called while another thread was in CUPTI");
+    has_finalized = true;
+    pthread_mutex_lock(&turn);
+    {
+        ENTER();
+        finalizing = true;
+        if (threads_inside > 1) {
+            abort_because("cuptiFinalize was called while another thread was in CUPTI");
+        }
+        if (driver->tool == &hooks) {
+            usleep(MICROS_TO_FINALIZE);
+            unhook();
+            buffers_stop();
+            buffers_deliver(ALL_BUFFERS);
+            LOCK();
+            buffers_reset();
+            callbacks_reset();
+            activity_reset();
+            names_reset();
+            driver->finalizes++;
+        }
+        finalizing = false;
     }
-    if (driver->tool == &hooks) {
-        unhook();
-        buffers_stop();
-        buffers_deliver(ALL_BUFFERS);
-        usleep(MICROS_TO_FINALIZE);
-        LOCK();
-        buffers_reset();
-        callbacks_reset();
-        activity_reset();
-        names_reset();
-        driver->finalizes++;
-    }
-    finalizing = false;
+    pthread_mutex_unlock(&turn);
     return CUPTI_SUCCESS;
 }

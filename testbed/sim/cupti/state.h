@@ -27,6 +27,9 @@ extern struct tool_table *driver;
 // Tells one attachment from the next, and is zero between them.
 extern uint32_t attachment;
 extern _Thread_local bool on_own_thread;
+extern atomic_bool finalizing;
+// Set when this thread calls cuptiFinalize.
+extern _Thread_local bool has_finalized;
 bool call_begins(void);
 void call_ends(const bool *counted);
 void unlock(const int *locked);

@@ -251,17 +251,17 @@ def race(*_):
 cupti.decode = race
 cupti.finalize_at_next_exit()
 cuda.synchronize()";
-    const TWO_AT_ONCE: &str = "
-both = threading.Barrier(2)
-cupti.record()
-cupti.decode = lambda _: time.sleep(3600)
+    const ONE_OF_TWO: &str = "
 def finalize(name, is_exit):
-    if is_exit:
-        both.wait()
+    if is_exit and threading.current_thread() is threading.main_thread():
         cupti.library.cuptiFinalize()
-cupti.subscribe(finalize)
-for _ in range(2):
-    threading.Thread(target=cuda.library.cuCtxSynchronize).start()";
+def keep_calling():
+    while True:
+        cuda.library.cuCtxSynchronize()
+threading.Thread(target=keep_calling, daemon=True).start()
+for _ in range(2000):
+    cupti.subscribe(finalize)
+    cuda.synchronize()";
     const LATE: &str = "
 CDLL(None).__cxa_atexit(cupti.library.cuptiGetVersion, None, None)
 cupti.record()";
@@ -275,7 +275,7 @@ cupti.record()";
         ("cupti.record(); cupti.library.cuptiFinalize()", "13000", "outside an API-exit callback"),
         (at_entry, "13000", "outside an API-exit callback"),
         (RACE, "13000", "while another thread was in cuptiFinalize"),
-        (TWO_AT_ONCE, "13000", "while another thread was in"),
+        (ONE_OF_TWO, "13000", "without calling it"),
         (LATE, "13000", "after its exit handler"),
         (CHILD, "13000", "in a forked child"),
         ("cupti.record()", "12080", "newer than the driver's"),

@@ -110,3 +110,22 @@ fn threads_forks_and_an_exit_during_a_burst_all_go_as_they_would() {
     assert_eq!(threads.collect::<std::collections::BTreeSet<_>>().len(), 4);
     assert!(captured.log.contains("since the process ended."), "{}", captured.log);
 }
+
+#[test]
+fn cupti_is_finalized_only_after_a_graph_capture_and_by_every_thread_that_meets_it() {
+    require!(root);
+    let mut job = Driven::start(&mut restless(&require!(Tool::DebianPython), Some(CUPTI_13)));
+    let capture = Capture::start(job.pid());
+    tell(&mut job, "launch 1");
+    tell(&mut job, "begin");
+    assert!(capture.stop().log.contains("3 kernels"));
+    assert_eq!(tell(&mut job, "capture")["cupti"]["attached"], true);
+    assert_eq!(tell(&mut job, "end")["cupti"]["attached"], false);
+
+    // The other two threads return from their launches while the first is finalizing.
+    for finalizes in 2..5 {
+        Capture::spawn(job.pid(), &["--duration", "10ms"]).wait().assert_failed(&["no kernel"]);
+        assert_eq!(tell(&mut job, "launch 200")["cupti"]["finalizes"], finalizes);
+    }
+    job.finish();
+}
