@@ -1,5 +1,6 @@
 //! Bursts of real processes, on the simulated GPU unless a test says otherwise.
 
+mod fleet;
 mod harm;
 mod refusals;
 mod replay;
