@@ -95,6 +95,31 @@ impl Table {
     }
 }
 
+/// A table without the columns for which the input holds nothing.
+pub(crate) fn table<const N: usize>(
+    name: &str,
+    columns: [&str; N],
+    rows: impl IntoIterator<Item = [Cell; N]>,
+) -> Option<Block> {
+    let mut table = Table::new(name, columns, rows);
+    for column in (0..N).rev() {
+        if table.rows.iter().all(|row| row[column] == Cell::Missing) {
+            table.columns.remove(column);
+            for row in &mut table.rows {
+                row.remove(column);
+            }
+        }
+    }
+    (!table.rows.is_empty()).then_some(Block::Table(table))
+}
+
+/// The figures that the input holds, if there are any.
+pub(crate) fn figures<const N: usize>(figures: [(&str, Cell); N]) -> Option<Block> {
+    let held = figures.into_iter().filter(|(_, cell)| *cell != Cell::Missing);
+    let held: Vec<_> = held.map(|(label, cell)| (label.to_owned(), cell)).collect();
+    (!held.is_empty()).then_some(Block::Figures(held))
+}
+
 /// A value with its unit. A column has one kind of cell, and [`Cell::Missing`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -8,7 +8,7 @@ use crate::profiler::{Options, Profiler, ThreadDump, dump_of};
 
 pub fn prepare(options: Options, selector: &Selector, profiler: &Profiler) -> Task {
     let mut jobs = profiler.jobs();
-    jobs.retain(|job| selector.matches(&job.labels) && profiler.labels_of(job.pid).is_some());
+    jobs.retain(|job| selector.matches(&job.labels));
     Box::new(move |reporter, _| {
         if jobs.is_empty() {
             return Ok(());

@@ -78,31 +78,29 @@ impl Profiler {
 
     /// The Python and CUDA processes under watch, in order of pid.
     pub fn jobs(&self) -> Vec<ProcessStatus> {
-        let jobs =
-            self.watcher.processes.values().filter(|process| process.is_job()).map(|process| {
-                ProcessStatus {
-                    pid: process.pid,
-                    labels: process
-                        .description
-                        .as_ref()
-                        .map(|description| description.labels.clone())
-                        .unwrap_or_default(),
-                    python: process
-                        .interpreter()
-                        .map(|(python, _)| (python.version.clone(), python.layout.is_some())),
-                    cuda_libraries: process
-                        .gpu
-                        .iter()
-                        .flat_map(|gpu| gpu.libraries.clone())
-                        .collect(),
-                    counts_launches: process.gpu.as_ref().is_some_and(|gpu| {
-                        !gpu.is_refused
-                            && gpu
-                                .governor
-                                .as_ref()
-                                .is_some_and(|governor| governor.placement() == Some(Ok(())))
-                    }),
-                }
+        let jobs = self
+            .watcher
+            .processes
+            .values()
+            .filter(|process| process.is_job() && process.settings.is_excluded == 0)
+            .map(|process| ProcessStatus {
+                pid: process.pid,
+                labels: process
+                    .description
+                    .as_ref()
+                    .map(|description| description.labels.clone())
+                    .unwrap_or_default(),
+                python: process
+                    .interpreter()
+                    .map(|(python, _)| (python.version.clone(), python.layout.is_some())),
+                cuda_libraries: process.gpu.iter().flat_map(|gpu| gpu.libraries.clone()).collect(),
+                counts_launches: process.gpu.as_ref().is_some_and(|gpu| {
+                    !gpu.is_refused
+                        && gpu
+                            .governor
+                            .as_ref()
+                            .is_some_and(|governor| governor.placement() == Some(Ok(())))
+                }),
             });
         let mut jobs: Vec<_> = jobs.collect();
         jobs.sort_by_key(|job| job.pid);

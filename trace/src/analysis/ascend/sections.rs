@@ -2,7 +2,7 @@
 
 use super::{Ascend, Bound, Hbm, Hccl, ServingMemory};
 use crate::Nanos;
-use crate::document::{Axis, Block, Cell, Chart, Section, Series, Table};
+use crate::document::{Axis, Block, Cell, Chart, Section, Series, figures, table};
 use crate::read::ascend::{Peak, Pipelines, StepTime};
 
 pub(super) fn of(ascend: &Ascend) -> Vec<Section> {
@@ -26,30 +26,6 @@ pub(super) fn of(ascend: &Ascend) -> Vec<Section> {
 
 fn time(time: Option<Nanos>) -> Cell {
     Cell::maybe(time, Cell::Time)
-}
-
-/// A table without the columns for which the input holds nothing.
-fn table<const N: usize>(
-    name: &str,
-    columns: [&str; N],
-    rows: impl IntoIterator<Item = [Cell; N]>,
-) -> Option<Block> {
-    let mut table = Table::new(name, columns, rows);
-    for column in (0..N).rev() {
-        if table.rows.iter().all(|row| row[column] == Cell::Missing) {
-            table.columns.remove(column);
-            for row in &mut table.rows {
-                row.remove(column);
-            }
-        }
-    }
-    (!table.rows.is_empty()).then_some(Block::Table(table))
-}
-
-fn figures<const N: usize>(figures: [(&str, Cell); N]) -> Option<Block> {
-    let held = figures.into_iter().filter(|(_, cell)| *cell != Cell::Missing);
-    let held: Vec<_> = held.map(|(label, cell)| (label.to_owned(), cell)).collect();
-    (!held.is_empty()).then_some(Block::Figures(held))
 }
 
 fn steps(ascend: &Ascend) -> Vec<Block> {

@@ -3,36 +3,11 @@
 mod host;
 
 use super::{Breakdown, HostMemory, Listed, Occupancy, Part, StepTimes, Time};
-use crate::document::{Axis, Block, Cell, Chart, Section, Series, Table};
+use crate::document::{Axis, Block, Cell, Chart, Section, Series, figures, table};
 use crate::study::Stage;
 
 /// More bars than this cannot be told apart.
 const MOST_BARS: usize = 60;
-
-fn table<const N: usize>(
-    name: &str,
-    columns: [&str; N],
-    rows: impl IntoIterator<Item = [Cell; N]>,
-) -> Option<Block> {
-    let mut table = Table::new(name, columns, rows);
-    // A column that the trace has no figure for is left out.
-    let filled: Vec<_> =
-        (0..N).map(|column| table.rows.iter().any(|row| row[column] != Cell::Missing)).collect();
-    keep(&mut table.columns, &filled);
-    table.rows.iter_mut().for_each(|row| keep(row, &filled));
-    (!table.rows.is_empty()).then_some(Block::Table(table))
-}
-
-fn keep<T>(items: &mut Vec<T>, wanted: &[bool]) {
-    let mut wanted = wanted.iter();
-    items.retain(|_| wanted.next() == Some(&true));
-}
-
-fn figures<const N: usize>(figures: [(&str, Cell); N]) -> Option<Block> {
-    let known = figures.into_iter().filter(|(_, cell)| *cell != Cell::Missing);
-    let known: Vec<_> = known.map(|(label, cell)| (label.to_owned(), cell)).collect();
-    (!known.is_empty()).then_some(Block::Figures(known))
-}
 
 fn left_out<T>(list: &Listed<T>, what: &str) -> Option<Block> {
     (list.left_out > 0).then(|| Block::Text(format!("{} more {what} are left out.", list.left_out)))
