@@ -63,6 +63,7 @@ pub use cuda::{ProbeSite, probe_sites};
 pub use error::Error;
 pub use failure::{Failure, Failures};
 pub use governor::{Budget, BudgetError};
+pub use inject::{LOADER_SUBCOMMAND, run_loader_child};
 pub use kernel::{LinkKind, check_privileges, kernel_release};
 pub use nvml::{
     GpuMonitor, NVML_SUBCOMMAND, NvmlDevice, NvmlFailure, NvmlReport, probe_nvml, run_nvml_child,

@@ -82,6 +82,8 @@ enum Command {
     Engine { folder: PathBuf, library: PathBuf },
     #[command(name = warpwatch_agent::NVML_SUBCOMMAND, hide = true)]
     Nvml,
+    #[command(name = warpwatch_agent::LOADER_SUBCOMMAND, hide = true)]
+    Loader { pid: u32 },
     #[command(name = doctor::JOB_SUBCOMMAND, hide = true)]
     GpuSelfTest,
 }
@@ -107,6 +109,9 @@ fn main() -> ExitCode {
             Command::Mcp(args) => block_on(mcp::run(args)),
             Command::Recording(args) => recording::run(&args),
             Command::GpuSelfTest => doctor::run_job(),
+            Command::Loader { pid } => {
+                output::print(warpwatch_agent::run_loader_child(pid).unwrap_or_default())
+            }
             Command::Nvml => Ok(warpwatch_agent::run_nvml_child()?),
             Command::Engine { folder, library } => {
                 Ok(warpwatch_store::engine::run_child(&folder, &library)?)

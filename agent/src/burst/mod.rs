@@ -89,6 +89,8 @@ pub struct Burst {
 pub type Bursts = Vec<(u32, Result<Burst, BurstError>)>;
 
 /// Takes a burst of the processes in the options' scope that use CUDA. There may be none.
+///
+/// To load into a process, it runs this program with [`LOADER_SUBCOMMAND`](crate::LOADER_SUBCOMMAND).
 pub fn burst(options: &Options, request: &BurstRequest<'_>) -> Result<Bursts, Error> {
     let mut profiler = Profiler::for_burst(options, &[])?;
     let began = Instant::now();

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use warpwatch_burst::control::Clocks;
 use warpwatch_burst::event::{Call, Work, tag};
-use warpwatch_burst::ring::Message;
+use warpwatch_burst::ring::{self, Corrupt, Message, Ring};
 use warpwatch_profile::demangle::demangle;
 
 use crate::clock;
@@ -102,8 +102,18 @@ impl Recording {
         self.names.get(&key).map(String::as_str).filter(|name| !name.is_empty())
     }
 
+    /// Takes in all that the ring holds, and no more than it could hold, whatever the job writes.
+    pub fn drain(&mut self, ring: &Ring, most_records: usize) -> Result<(), Corrupt> {
+        let mut buffer = [0; ring::LONGEST];
+        for _ in 0..ring::BYTES / 16 {
+            let Some(message) = ring.pop(&mut buffer)? else { break };
+            self.take(&message, most_records);
+        }
+        Ok(())
+    }
+
     /// Takes in a message, or counts it as dropped.
-    pub fn take(&mut self, &Message { tag, key, bytes }: &Message<'_>, most_records: usize) {
+    fn take(&mut self, &Message { tag, key, bytes }: &Message<'_>, most_records: usize) {
         let has_room = self.len() < most_records;
         let taken = match tag {
             tag::NAME => {

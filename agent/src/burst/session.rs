@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use warpwatch_burst::control::{Ending, Phase, Text};
 use warpwatch_burst::cupti::{ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, check_versions};
-use warpwatch_burst::ring::LONGEST;
+use warpwatch_burst::ring::Corrupt;
 
 use super::recording::{Cut, Recording};
 use super::{BurstError, BurstRequest, BurstStep, Channel};
@@ -74,7 +74,7 @@ impl<'a> Session<'a> {
         let turn = turn.map_err(|_| BurstError::NeverBegan("the process ended"))?;
         turn.try_lock().map_err(|_| BurstError::Busy)?;
         (self.request.progress)(pid, BurstStep::Attaching);
-        let channel = self.connect()?;
+        let channel = self.connect(&turn)?;
 
         if let Some(name) = own {
             return self.ask(&channel, Path::new(name), false);
@@ -105,7 +105,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn connect(&self) -> Result<Channel, BurstError> {
+    fn connect(&self, turn: &File) -> Result<Channel, BurstError> {
         let pid = self.job.pid;
         if let Some(channel) = Channel::find(pid)? {
             return Ok(channel);
@@ -113,8 +113,7 @@ impl<'a> Session<'a> {
         if !self.request.policy.may_inject {
             return Err(BurstError::InjectionOff);
         }
-        crate::inject::load(pid, warpwatch_burst::LIBRARY)
-            .map_err(|error| BurstError::Injection(error.to_string()))?;
+        crate::inject::load_from_child(pid, turn).map_err(BurstError::Injection)?;
         let found = wait_for(Duration::from_secs(10), || Channel::find(pid).transpose());
         found.unwrap_or(Err(BurstError::Library(
             "could not start; the job may have ended, or reached its limit of threads or files",
@@ -162,7 +161,7 @@ impl<'a> Session<'a> {
 
     /// Keeps the burst alive, and reads its events until it ends.
     fn follow(&self, channel: &Channel, number: u32) -> Result<Recording, BurstError> {
-        let (mut recording, mut buffer) = (Recording::new(), Box::new([0; LONGEST]));
+        let mut recording = Recording::new();
         let until_start = self.request.start.duration_since(SystemTime::now()).unwrap_or_default();
         let (mut deadline, mut has_begun) = (Instant::now() + until_start + PATIENCE, false);
         loop {
@@ -172,20 +171,15 @@ impl<'a> Session<'a> {
                 deadline = Instant::now() + self.request.duration + PATIENCE;
                 (self.request.progress)(self.job.pid, BurstStep::Recording);
             }
-            // A ring holds fewer than this, so its last reading is whole.
-            for _ in 0..if phase.is_some() { 1 << 20 } else { 0 } {
-                match channel.ring.pop(&mut buffer) {
-                    Ok(Some(message)) => recording.take(&message, 2 * self.most_records),
-                    Ok(None) => break,
-                    Err(_) => return Err(BurstError::Library("sent records that make no sense")),
-                }
+            let read =
+                phase.map_or(Ok(()), |_| recording.drain(&channel.ring, 2 * self.most_records));
+            // It gave the agent up, and has freed the ring.
+            if phase_of(channel, number) == Some(Phase::Idle as u32) {
+                return Err(BurstError::Library("ended the burst, since the agent was held up"));
             }
+            read.map_err(|Corrupt| BurstError::Library("sent records that make no sense"))?;
             if phase == Some(Phase::Finished as u32) {
                 return Ok(recording);
-            }
-            // It gave the agent up, and has freed the ring.
-            if phase == Some(Phase::Idle as u32) {
-                return Err(BurstError::Library("ended the burst, since the agent was held up"));
             }
             if !is_mapped {
                 recording.cut = Some(Cut::Killed);

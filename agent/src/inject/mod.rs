@@ -6,6 +6,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `child` | The process that does all of this for the agent |
 //! | `job`, `glibc` | What the process is, and whether to refuse it |
 //! | `search`, `calls` | Which thread to stop |
 //! | `tracee`, `borrow` | Stopping it, and sending it through the stub |
@@ -15,6 +16,7 @@
 
 mod borrow;
 mod calls;
+mod child;
 mod error;
 mod glibc;
 mod handover;
@@ -32,7 +34,8 @@ use std::sync::mpsc;
 use std::thread;
 
 use self::borrow::{Borrower, Outcome};
-pub(crate) use self::error::InjectError;
+pub use self::child::{LOADER_SUBCOMMAND, load_from_child, run_loader_child};
+use self::error::InjectError;
 use self::glibc::Glibc;
 use self::image::Image;
 use self::job::Job;
@@ -44,7 +47,7 @@ use crate::process::{AddressSpace, Libraries};
 ///
 /// The library may have no thread-local storage, may import only plain functions of glibc, and has
 /// no constructor run. No two calls may be loading into one process at once.
-pub(crate) fn load(pid: u32, library: &[u8]) -> Result<(), InjectError> {
+fn load(pid: u32, library: &[u8]) -> Result<(), InjectError> {
     if !is_x86_feature_detected!("xsave") {
         return Err(InjectError::NoXsave);
     }

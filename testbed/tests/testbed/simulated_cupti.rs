@@ -255,6 +255,7 @@ cuda.synchronize()";
 def finalize(name, is_exit):
     if is_exit and threading.current_thread() is threading.main_thread():
         cupti.library.cuptiFinalize()
+cupti.call_name = lambda *_: None
 def keep_calling():
     while True:
         cuda.library.cuCtxSynchronize()

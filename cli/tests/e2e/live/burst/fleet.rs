@@ -64,7 +64,7 @@ fn a_burst_of_all_ranks_is_stored_and_teaches_names_and_their_hang_is_dumped_una
     for rank in item["ranks"].as_array().unwrap() {
         let trace =
             server.get(&format!("/api/v1/traces/{}", rank["trace"].as_str().unwrap()), &[]).json();
-        assert_eq!(trace["traces"][0]["summary"]["kernel_count"], rank["summary"]["kernels"]);
+        assert_eq!(trace["summary"]["kernel_count"], rank["summary"]["kernels"]);
         kernels += rank["summary"]["kernels"].as_u64().unwrap();
     }
     // The simulated device takes 1,010 ns for a kernel of one block.

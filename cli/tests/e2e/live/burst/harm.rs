@@ -1,11 +1,14 @@
 //! Whatever happens during a burst, the job comes to no harm. The simulated CUPTI aborts it on any
 //! call that NVIDIA forbids.
 
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use warpwatch_testbed::{Driven, Tool, require, simulated_libcupti};
+use warpwatch_testbed::{
+    Driven, Tool, compile_c, require, simulated_libcuda, simulated_libcupti, workload,
+};
 
 use super::{CUPTI_13, Capture, events, restless, small_replay, tell};
 use crate::harness::{eventually, signal};
@@ -15,6 +18,11 @@ fn once_detached(job: &mut Driven, call: &str) -> Value {
     eventually("CUPTI is detached", || {
         Some(tell(job, call)).filter(|truth| truth["cupti"]["attached"] == false)
     })
+}
+
+/// How many times as long as usual the tests of killing are.
+fn stress() -> u32 {
+    std::env::var("WARPWATCH_STRESS").map_or(1, |times| times.parse().unwrap())
 }
 
 /// The context switches of the library's thread.
@@ -32,8 +40,7 @@ fn switches(pid: u32) -> String {
 fn killing_the_agent_at_any_point_leaves_the_job_whole_and_ready_for_another_burst() {
     require!(root);
     let (python, mut random) = (require!(Tool::DebianPython), fastrand::Rng::with_seed(7));
-    let kills = std::env::var("BURST_KILLS").map_or(12, |count| count.parse().unwrap());
-    for _ in 0..kills / 4 {
+    for _ in 0..3 * stress() {
         let mut command = small_replay(&python);
         command.arg("--endless").arg("--libcupti").arg(simulated_libcupti(CUPTI_13));
         let mut job = Driven::start(&mut command);
@@ -56,6 +63,40 @@ fn killing_the_agent_at_any_point_leaves_the_job_whole_and_ready_for_another_bur
             (4 * replays, &replays.into())
         );
         assert_eq!(truth["cupti"]["attaches"], truth["cupti"]["finalizes"]);
+        job.finish();
+    }
+}
+
+#[test]
+fn a_load_is_finished_and_disturbs_no_call_though_the_agent_is_killed_in_it() {
+    require!(root);
+    let (program, mut random) = (
+        compile_c(&workload("busy_threads.c"), &["-pthread", "-ldl"]),
+        fastrand::Rng::with_seed(7),
+    );
+    for variant in ["busy", "single"].repeat(3 * stress() as usize) {
+        let mut job = Driven::start(
+            Command::new(&program).arg(variant).env("LD_PRELOAD", simulated_libcuda()),
+        );
+        let capture = Capture::spawn(job.pid(), &[]).until("Attaching");
+        let is_loaded = || {
+            let mappings = std::fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
+            mappings.contains("warpwatch-burst-channel").then_some(())
+        };
+        let has_loader = || {
+            let tasks = std::fs::read_dir(format!("/proc/{}/task", capture.child.id())).unwrap();
+            let mut children =
+                tasks.filter_map(|task| std::fs::read(task.ok()?.path().join("children")).ok());
+            children.any(|list| !list.is_empty())
+        };
+        let began = std::time::Instant::now();
+        while !has_loader() && is_loaded().is_none() {
+            assert!(began.elapsed() < Duration::from_mins(2), "no loader was started");
+        }
+        std::thread::sleep(Duration::from_micros(random.u64(..20_000)));
+        drop(capture);
+        eventually("the library is loaded", is_loaded);
+        assert_eq!(job.run(), "disturbed 0\n");
         job.finish();
     }
 }
