@@ -41,13 +41,13 @@ fn layout(folder: &Path) -> Layout {
 fn newest(folder: &Path, name: &str) -> String {
     let text = std::fs::read_to_string(folder.join("cupti_activity.h")).unwrap();
     let prefix = format!("CUpti_Activity{name}");
-    let structs = text.lines().filter_map(|line| line.strip_prefix("} ")?.strip_suffix(';'));
+    let mut structs = text.lines().filter_map(|line| line.strip_prefix("} ")?.strip_suffix(';'));
     let is_it = |found: &&str| {
         found
             .strip_prefix(&prefix)
             .is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_digit()))
     };
-    structs.filter(is_it).next_back().unwrap().to_owned()
+    structs.rfind(is_it).unwrap().to_owned()
 }
 
 /// Compiles the body of a C `main`, and returns what it prints.

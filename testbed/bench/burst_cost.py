@@ -1,7 +1,7 @@
 """What a burst adds to a launch, and what it leaves behind, beside CUPTI alone.
 
-It runs on the simulated GPU, whose CUPTI costs a made-up 3 µs a call. What Warpwatch adds to that is
-real. Each arm is a process of its own, and they take turns in shuffled rounds.
+It runs on the simulated GPU, whose CUPTI costs a made-up 3 µs a call. What Warpwatch adds to that
+is real. Each arm is a process of its own, and they take turns in shuffled rounds.
 """
 
 import argparse
@@ -52,9 +52,10 @@ class Capture:
         found = re.search(r"(\S+): (\d+) kernels .*; (\d+) of", printed)
         if not found:
             raise SystemExit(printed)
+        size, seconds = Path(found[1]).stat().st_size, usage.ru_utime + usage.ru_stime
         return (
-            f"{found[2]} kernels, {found[3]} with a caller, in {os.stat(found[1]).st_size:,} bytes; "
-            f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU and {usage.ru_maxrss >> 10} MiB at most"
+            f"{found[2]} kernels, {found[3]} with a caller, in {size:,} bytes; "
+            f"{seconds:.1f} s of CPU and {usage.ru_maxrss >> 10} MiB at most"
         )
 
 

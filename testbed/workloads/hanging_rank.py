@@ -1,7 +1,7 @@
 """One rank of a job that trains and then hangs. Usage: hanging_rank.py LIBCUDA LIBCUPTI
 
-After "ready" it launches steadily until a line comes. Then rank 1 is stuck reading its data, and any
-other waits for the device, as it would for rank 1's part in a collective.
+After "ready" it launches steadily until a line comes. Then rank 1 is stuck reading its data, and
+any other waits for the device, as it would for rank 1's part in a collective.
 """
 
 import ctypes
