@@ -79,7 +79,13 @@ def gpu_launches(run: Run) -> Problems:
         yield f"there are {total(run)} launches, and the driver saw {sum(truth.values())}"
 
 
-CHECKS: tuple[Callable[[Run], Problems], ...] = (doctor, dump, cpu, off_cpu, windows, gpu_launches)
+def burst(run: Run) -> Problems:
+    if "ok   burst: recorded" not in run["result"]:
+        yield "the self-test took no burst"
+
+
+Check = Callable[[Run], Problems]
+CHECKS: tuple[Check, ...] = (doctor, dump, cpu, off_cpu, windows, gpu_launches, burst)
 
 
 def main() -> None:

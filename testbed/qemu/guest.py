@@ -71,6 +71,7 @@ def main() -> None:
     for profile_type, work in {"cpu": "spin", "off_cpu": "nap", "gpu_launches": "launch"}.items():
         runs[profile_type] = record(profile_type, work)
     runs["windows"] = record("off_cpu", "hand_over", "--overhead-budget", "0.5%")
+    runs["burst"] = run("doctor", "--gpu")
     print(json.dumps({"kernel": platform.release(), "runs": runs}))
 
 

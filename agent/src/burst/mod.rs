@@ -25,7 +25,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant, SystemTime};
 
-use warpwatch_profile::{Labels, Stacks};
+use warpwatch_profile::Stacks;
 
 pub use self::channel::{Channel, is_cupti_attached};
 pub use self::cupti::Mapped;
@@ -41,6 +41,8 @@ use crate::profiler::{CudaJob, Options, Profiler, Seeing, Sighting};
 const MOST_RECORDS: usize = 2_000_000;
 /// How long a tree of processes is watched, to see which of them use their GPU.
 const LOOK: Duration = Duration::from_secs(1);
+/// A stack at each launch is most of what a job pays, so they begin only this long before the start.
+const PROBING_LEAD: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(2);
 
 /// What a node's operator allows and provides.
@@ -93,6 +95,7 @@ pub type Bursts = Vec<(u32, Result<Burst, BurstError>)>;
 /// To load into a process, it runs this program with [`LOADER_SUBCOMMAND`](crate::LOADER_SUBCOMMAND).
 pub fn burst(options: &Options, request: &BurstRequest<'_>) -> Result<Bursts, Error> {
     let mut profiler = Profiler::for_burst(options, &[])?;
+    profiler.probe_calls();
     let began = Instant::now();
     while profiler.count_drivers() > 1 && began.elapsed() < LOOK {
         profiler.poll(POLL);
@@ -115,35 +118,47 @@ fn take(mut profiler: Profiler, jobs: &[CudaJob], request: &BurstRequest<'_>) ->
     let most_records = MOST_RECORDS / jobs.len().max(2);
     let sessions: Vec<_> =
         jobs.iter().map(|job| Session::new(job, request, most_records)).collect();
-    let recordings: Vec<_> = std::thread::scope(|scope| {
+    let probe_if_due = |profiler: &mut Profiler| {
+        if SystemTime::now() + PROBING_LEAD >= request.start {
+            profiler.probe_calls();
+        }
+    };
+    probe_if_due(&mut profiler);
+    let (recordings, costs, (stacks, mut sightings)) = std::thread::scope(|scope| {
         let threads: Vec<_> =
             sessions.iter().map(|session| scope.spawn(move || session.run())).collect();
-        while !threads.iter().all(std::thread::ScopedJoinHandle::is_finished) {
+        while !threads
+            .iter()
+            .zip(&sessions)
+            .all(|(thread, own)| own.has_recorded() || thread.is_finished())
+        {
+            probe_if_due(&mut profiler);
             profiler.poll(POLL);
             // Stacks are held only from just before the start, however long the wait for it.
             if !sessions.iter().any(Session::may_have_begun) {
                 profiler.forget_sightings();
             }
         }
+        let costs: Vec<_> = jobs.iter().map(|job| profiler.nanos_for_a_stack(job.pid)).collect();
+        let seen = profiler.into_sightings();
         let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         };
-        threads.into_iter().map(join).collect()
+        (threads.into_iter().map(join).collect::<Vec<_>>(), costs, seen)
     });
-    let (stacks, mut sightings) = profiler.into_sightings();
-    let finished = jobs.iter().zip(recordings).map(|(job, recording)| {
+    let finished = jobs.iter().zip(recordings).zip(costs).map(|((job, recording), cost)| {
         let sightings = sightings.remove(&job.pid).unwrap_or_default();
-        (job.pid, recording.and_then(|done| finish(job.pid, &job.labels, done, sightings, &stacks)))
+        (job.pid, recording.and_then(|done| finish(job, done, sightings, &stacks, cost)))
     });
     finished.collect()
 }
 
 fn finish(
-    pid: u32,
-    labels: &Labels,
+    CudaJob { pid, labels, .. }: &CudaJob,
     mut recording: Recording,
     sightings: Vec<Sighting>,
     stacks: &Stacks,
+    nanos_for_a_stack: Option<u64>,
 ) -> Result<Burst, BurstError> {
     recording.settle();
     let launches_seen = sightings.iter().any(|sighting| {
@@ -151,8 +166,9 @@ fn finish(
             && recording.window.contains(&sighting.end.wrapping_add(recording.monotonic_offset))
     });
     let timeline = Timeline::new(&recording, sightings, stacks);
-    let summary = BurstSummary::of(&recording, &timeline, launches_seen)?;
-    let header = kineto::Header { pid, labels, summary: &summary };
+    let mut summary = BurstSummary::of(&recording, &timeline, launches_seen)?;
+    summary.note_cost(nanos_for_a_stack.unwrap_or(0));
+    let header = kineto::Header { pid: *pid, labels, summary: &summary };
     let trace = kineto::write(&header, &recording, &timeline)
         .map_err(|cause| BurstError::System { action: "write the trace", cause })?;
     let named = |(handle, key)| Some((handle, recording.names.get(&key)?.clone()));

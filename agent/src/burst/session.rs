@@ -32,6 +32,7 @@ pub struct Session<'a> {
     request: &'a BurstRequest<'a>,
     most_records: usize,
     is_submitted: AtomicBool,
+    has_recorded: AtomicBool,
 }
 
 fn wait_for<T>(limit: Duration, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
@@ -57,7 +58,13 @@ fn nanos(duration: Duration) -> u64 {
 
 impl<'a> Session<'a> {
     pub fn new(job: &'a CudaJob, request: &'a BurstRequest<'a>, most_records: usize) -> Self {
-        Self { job, request, most_records, is_submitted: AtomicBool::new(false) }
+        let (is_submitted, has_recorded) = Default::default();
+        Self { job, request, most_records, is_submitted, has_recorded }
+    }
+
+    /// Whether it needs no more stacks.
+    pub fn has_recorded(&self) -> bool {
+        self.has_recorded.load(SeqCst)
     }
 
     /// Whether CUPTI could have recorded a call by now, or soon will.
@@ -154,6 +161,7 @@ impl<'a> Session<'a> {
         asked.released.store(number, SeqCst);
 
         let mut recording = conclude(channel, followed?)?;
+        self.has_recorded.store(true, SeqCst);
         let has_detached = || (!channel.is_attached()).then_some(());
         recording.is_still_attached = wait_for(DETACHING, has_detached).is_none();
         Ok(recording)

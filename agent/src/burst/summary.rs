@@ -96,4 +96,40 @@ impl BurstSummary {
             notes,
         })
     }
+
+    /// Says what the stacks took from the job, if that is 1% of the burst or more.
+    pub(super) fn note_cost(&mut self, nanos_for_a_stack: u64) {
+        let total = nanos_for_a_stack.saturating_mul(self.launches_with_stack);
+        if total > 0 && total >= self.recorded_nanos / 100 {
+            let [each, total] = [nanos_for_a_stack, total].map(Duration::from_nanos);
+            self.notes.push(format!(
+                "Taking stacks held up each launch by about {each:.0?}, and the job's threads by \
+                 {total:.0?} in all. Up to that much of the GPU's idle time is the burst's own."
+            ));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_that_stacks_took_is_noted_from_one_percent_of_the_burst() {
+        let notes = |launches| {
+            let mut summary = BurstSummary {
+                kernels: launches,
+                launches,
+                launches_with_stack: launches,
+                dropped_records: 0,
+                still_attached: false,
+                recorded_nanos: 2_000_000_000,
+                notes: Vec::new(),
+            };
+            summary.note_cost(20_000);
+            summary.notes.concat()
+        };
+        assert_eq!(notes(999), "");
+        assert!(notes(30_000).contains("about 20µs, and the job's threads by 600ms in all"));
+    }
 }

@@ -61,10 +61,10 @@ pub struct Sightings {
 
 impl Profiler {
     /// A profiler that takes a stack at every launch: of these processes, or else of the scope's.
+    /// It leaves launches alone until [`Self::probe_calls`].
     pub(crate) fn for_burst(options: &Options, only: &[u32]) -> Result<Self, Error> {
-        use ProfileType::{Cpu, GpuCopy, GpuLaunches, OffCpu};
         let options = Options {
-            types: [Cpu, OffCpu, GpuLaunches, GpuCopy].into(),
+            types: [ProfileType::Cpu, ProfileType::OffCpu].into(),
             hz: HZ,
             overhead_budget: Budget::UNLIMITED,
             launch_stacks: EVERY_CALL,
@@ -110,6 +110,25 @@ impl Profiler {
             mapped: Mapped::of(&process.space),
         };
         found.into_iter().map(job).collect()
+    }
+
+    /// Returns once each launch and copy carries a stack.
+    pub(crate) fn probe_calls(&mut self) {
+        let watcher = &mut self.watcher;
+        if watcher.options.types.insert(ProfileType::GpuLaunches) {
+            watcher.options.types.insert(ProfileType::GpuCopy);
+            for image in watcher.processes.keys().copied().collect::<Vec<_>>() {
+                watcher.probe_cuda(image);
+            }
+            watcher.await_placements();
+        }
+    }
+
+    /// The mean time that taking a stack has held up one of a process's calls, while it lives.
+    pub(crate) fn nanos_for_a_stack(&self, pid: u32) -> Option<u64> {
+        let probes = &self.watcher.probes;
+        let usage = probes.uprobes.usage(probes.maps.image(pid)?)?;
+        usage.extra_nanos.checked_div(usage.total_hits)
     }
 
     pub(crate) fn forget_sightings(&mut self) {
