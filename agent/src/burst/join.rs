@@ -13,6 +13,11 @@ use warpwatch_profile::{Frame, FrameIndex, FrameKind, Node, Stacks};
 use super::recording::Recording;
 use crate::profiler::{BURST_PERIOD_NANOS, Seeing, Sighting};
 
+/// Bounds the memory, at 32 bytes each. Later launches have no caller.
+const MOST_SPANS: usize = 4_000_000;
+/// Where records were dropped, a stack from longer before a call may be that of a dropped one.
+const LONGEST_LEAD_NANOS: u64 = 100_000;
+
 /// A Python frame or an operator, as a trace names it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Shown {
@@ -34,7 +39,7 @@ pub struct Timeline {
     pub spans: Vec<Span>,
     /// The key of the name of the kernel behind each handle.
     pub handles: Vec<(u64, u64)>,
-    /// Calls that launched a kernel or a graph, and how many of them have a stack.
+    /// Calls that launched a kernel or a graph, and how many of them are under a span.
     pub launches: u64,
     pub launches_with_stack: u64,
 }
@@ -171,6 +176,9 @@ impl Joiner<'_> {
                 Seeing::Copy => begun.others > 0,
                 _ => begun.kernels + begun.others > 0,
             });
+            let own = own.filter(|own| {
+                of.dropped == 0 || call.start.saturating_sub(own.end) <= LONGEST_LEAD_NANOS
+            });
             if let (Some(Seeing::Launch(handle)), 1, Some(key)) =
                 (own.map(|own| own.seeing), begun.kernels, begun.key)
             {
@@ -179,8 +187,6 @@ impl Joiner<'_> {
             }
             call.stack = own.map(|own| own.stack).or(call.stack);
             self.timeline.launches += u64::from(begun.kernels > 0);
-            self.timeline.launches_with_stack +=
-                u64::from(begun.kernels > 0 && call.stack.is_some());
             placed.push(call);
         }
         placed
@@ -205,7 +211,10 @@ impl Joiner<'_> {
             if stack.is_none() && !began_work {
                 continue;
             }
+            let stack = stack.filter(|_| self.timeline.spans.len() < MOST_SPANS);
             let shown = stack.map(|stack| self.shown(stack)).unwrap_or_default();
+            let is_launch = begun.is_some_and(|begun| begun.kernels > 0);
+            self.timeline.launches_with_stack += u64::from(is_launch && !shown.is_empty());
             let spans = &mut self.timeline.spans;
             let is_same =
                 |(span, frame): &(&usize, &Rc<Shown>)| Rc::ptr_eq(&spans[**span].shown, frame);

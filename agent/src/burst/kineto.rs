@@ -23,6 +23,8 @@ const DIRECTIONS: [&str; 10] =
 /// By `CUpti_ActivityMemoryKind`, from 1.
 const MEMORIES: [&str; 7] =
     ["Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"];
+/// Of the gzipped trace, which is held in memory. Each kernel repeats its name, of any length.
+const MOST_BYTES: usize = 256 << 20;
 /// How the host's spans came about, for whoever reads a report on them.
 const METHOD: &str = "This is a Warpwatch burst. Times of kernels, copies and CUDA calls are CUPTI's. \
     Python frames and operators are pieced together from stacks, so their lengths and counts are \
@@ -166,6 +168,9 @@ impl Writer<'_> {
         (pid, tid): (u32, u32),
         (start, end): (u64, u64),
     ) -> io::Result<()> {
+        if self.out.get_ref().get_ref().len() > MOST_BYTES {
+            return Err(io::Error::other("it is over 256 MiB; take a shorter burst"));
+        }
         write!(self.out, ",\n{{\"ph\":\"X\",\"cat\":\"{category}\",\"name\":")?;
         serde_json::to_writer(&mut self.out, name)?;
         let (time, length) = (self.time(start), Micros(end.saturating_sub(start)));

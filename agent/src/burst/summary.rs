@@ -81,7 +81,7 @@ impl BurstSummary {
             (recording.unfinished, "Kernels and copies left out because they had not finished"),
             (
                 launches - launches_with_stack,
-                "Launches that have no caller, since no stack was taken",
+                "Launches that have no caller, since no Python stack was kept",
             ),
         ] {
             notes.extend((count > 0).then(|| format!("{what}: {count}.")));

@@ -86,7 +86,8 @@ impl Profiler {
     /// The processes with wanted labels that use CUDA, in order of pid.
     ///
     /// A launcher and a data loader's workers have the driver too, and are left alone. So these are
-    /// the ones that have been seen to launch; failing any, those whose parent is not among them.
+    /// the ones that have been seen to launch, and the ranks beside them, which may be waiting.
+    /// Failing any, they are those whose parent is not among them.
     pub(crate) fn cuda_jobs(&self, is_wanted: &dyn Fn(&Labels) -> bool) -> Vec<CudaJob> {
         let mut found: Vec<_> = (self.with_driver())
             .filter_map(|process| Some((process, &process.description.as_ref()?.labels)))
@@ -94,7 +95,15 @@ impl Profiler {
             .collect();
         let is_active = |process: &Process| process.gpu.as_ref().is_some_and(|gpu| gpu.is_active);
         if found.iter().any(|(process, _)| is_active(process)) {
-            found.retain(|(process, _)| is_active(process));
+            let place = |(process, labels): &(&Process, &Labels)| {
+                Some((parent(process.pid)?, labels.get("rank")?.to_owned()))
+            };
+            let busy: Vec<_> =
+                found.iter().filter(|one| is_active(one.0)).filter_map(place).collect();
+            // A rank's helpers inherit its number, so only another number is another rank.
+            let is_peer =
+                |own: (u32, String)| !busy.contains(&own) && busy.iter().any(|one| one.0 == own.0);
+            found.retain(|one| is_active(one.0) || place(one).is_some_and(is_peer));
         } else {
             let all: FxHashSet<_> = found.iter().map(|(process, _)| process.pid).collect();
             found.retain(|(process, _)| {

@@ -76,10 +76,11 @@ impl Attachment {
     fn follow_captures(&self, call: &CallbackData) {
         // SAFETY: the name is static.
         let name = unsafe { text(call.function_name as *const c_char) };
-        if !contains(name, b"Capture") {
+        // CUDA 13.3 added `cuStreamBeginRecaptureToGraph`, which ends as any capture does.
+        if !contains(name, b"apture") {
             return;
         }
-        let (begins, is_exit) = (contains(name, b"StreamBeginCapture"), call.site == API_EXIT);
+        let (begins, is_exit) = (contains(name, b"StreamBegin"), call.site == API_EXIT);
         // SAFETY: at the exit it points to the result, which for these is an `int`.
         let has_failed =
             || unsafe { (call.result as *const i32).as_ref() }.is_some_and(|code| *code != 0);

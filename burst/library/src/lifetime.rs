@@ -45,8 +45,9 @@ impl Lifetime {
         result
     }
 
-    /// Runs something that loads libraries while no thread forks. A child that was forked in the
-    /// middle of a `dlopen` aborts in its own next one.
+    /// Runs a step that may load libraries or add exit handlers, and then [`watch_exit`], while no
+    /// thread forks. A child that was forked in the middle of a `dlopen` aborts in its own next one,
+    /// and one that was forked in the middle of `atexit` hangs in `exit`.
     pub fn between_forks<T>(&self, load: impl FnOnce() -> T) -> T {
         // Handlers outlive a fork, unlike the state.
         static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
@@ -57,6 +58,7 @@ impl Lifetime {
         self.is_loading.store(true, SeqCst);
         wait_until(PATIENCE, || self.forks.load(SeqCst) == 0);
         let result = load();
+        watch_exit();
         self.is_loading.store(false, SeqCst);
         result
     }
@@ -84,7 +86,7 @@ extern "C" fn after_fork() {
 /// Has `exit` end a burst before it runs any handler that is registered by now.
 ///
 /// Handlers run last first, so this is called again after each step at which CUPTI may add its own.
-pub fn watch_exit() {
+fn watch_exit() {
     // SAFETY: the library is never unloaded.
     unsafe { __cxa_atexit(at_exit, null_mut(), null_mut()) };
 }

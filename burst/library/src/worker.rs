@@ -11,7 +11,6 @@ use warpwatch_burst::cupti::{ACTIVITY_FLAG_FLUSH_FORCED, ACTIVITY_THREAD_ID_TYPE
 use crate::api::{Api, cupti};
 use crate::buffers::{count_dropped, on_full, on_request};
 use crate::clock::{self, MILLISECOND};
-use crate::lifetime::watch_exit;
 use crate::state::{Live, State};
 
 /// Calls come first and go last, so that work is recorded only along with the call that began it.
@@ -127,7 +126,7 @@ impl Burst {
         self.set_phase(Phase::Attaching);
         channel.served.store(self.number, SeqCst);
 
-        watch_exit();
+        state.lifetime.between_forks(|| ());
         // The outcome is written before `exit` goes on, since the agent reads it after that too.
         let finish = |burst: &Self, ending: Ending| {
             channel.outcome.ending.store(ending as u32, Relaxed);
@@ -159,11 +158,9 @@ impl Burst {
         self.wait_until(|burst| burst.heartbeat != first)?;
 
         let api = state.lifetime.between_forks(|| state.cupti.open(channel))?;
-        watch_exit();
         self.wait_until(|_| state.attachment.reclaim())?;
         // CUPTI loads libraries of its own as it starts.
         state.lifetime.between_forks(|| state.attachment.hold(api, live))?;
-        watch_exit();
         cupti!(api.register_callbacks(on_request, on_full), outcome)?;
 
         // The job's own profiler may come later, and expect the setting that it left.
@@ -181,9 +178,8 @@ impl Burst {
         let Live { state, channel } = self.live;
         let outcome = &channel.outcome;
         state.buffers.set_open(true);
-        let enabled = KINDS.iter().try_for_each(|kind| cupti!(api.enable(*kind), outcome));
-        watch_exit();
-        let result = enabled.and_then(|()| {
+        let enable = || KINDS.iter().try_for_each(|kind| cupti!(api.enable(*kind), outcome));
+        let result = state.lifetime.between_forks(enable).and_then(|()| {
             read_clocks(api, &outcome.clocks[0]);
             self.set_phase(Phase::Recording);
             let result = self.keep_flushing(api);

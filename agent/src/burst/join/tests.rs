@@ -83,6 +83,35 @@ fn a_launch_with_no_stack_is_under_no_caller() {
 }
 
 #[test]
+fn a_launch_does_not_get_the_stack_of_one_that_was_dropped() {
+    let mut scene = Scene::default();
+    scene.recording.dropped = 2;
+    scene.see(5, 5, Seeing::Launch(1), "dropped");
+    scene.call(20, 22, Some((tag::KERNEL, 8)));
+    scene.see(30, 30, Seeing::Launch(2), "kept");
+    scene.call(30, 32, Some((tag::KERNEL, 9)));
+    let (spans, timeline) = scene.join();
+    assert_eq!(spans, ["kept 30-32"]);
+    assert_eq!(timeline.handles, [(2, 9)]);
+}
+
+#[test]
+fn deep_stacks_that_keep_changing_fill_the_spans_and_later_launches_have_no_caller() {
+    let mut scene = Scene::default();
+    scene.launch(10, 1, 7, &["one"; 1000].join(";"));
+    scene.launch(20, 1, 7, &["other"; 1000].join(";"));
+    for number in 2..4100 {
+        let at = 10 * (number as u64 + 1);
+        let (start, end) = (at * MILLISECOND, at * MILLISECOND);
+        scene.sightings.push(Sighting { start, end, ..scene.sightings[number % 2] });
+        scene.call(at, at + 2, Some((tag::KERNEL, 7)));
+    }
+    let timeline = Timeline::new(&scene.recording, scene.sightings, &scene.stacks);
+    assert_eq!((timeline.launches, timeline.launches_with_stack), (4100, 4000));
+    assert_eq!(timeline.spans.len(), 4_000_000);
+}
+
+#[test]
 fn a_handle_is_named_only_if_it_always_ran_one_kernel() {
     let mut scene = Scene::default();
     for (at, handle, key) in [(10, 1, 7), (20, 2, 8), (30, 1, 7), (40, 2, 9), (50, 2, 8)] {

@@ -52,6 +52,8 @@ fn killing_the_agent_at_any_point_leaves_the_job_whole_and_ready_for_another_bur
             let capture = Capture::spawn(job.pid(), &["--duration", "200ms"]).until(step);
             std::thread::sleep(Duration::from_micros(random.u64(..most_millis * 1000)));
             drop(capture);
+            let turn = || std::fs::File::open(format!("/proc/{}", job.pid())).unwrap();
+            eventually("the loader has ended", || turn().try_lock().ok());
         }
         let captured = Capture::spawn(job.pid(), &["--duration", "500ms"]).wait();
         assert!(!events(&captured.trace(), "kernel").is_empty());

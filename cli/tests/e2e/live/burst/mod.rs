@@ -1,6 +1,7 @@
 //! Bursts of real processes, on the simulated GPU unless a test says otherwise.
 
 mod fleet;
+mod gaps;
 mod harm;
 mod refusals;
 mod replay;

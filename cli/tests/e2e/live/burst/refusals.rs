@@ -84,7 +84,7 @@ fn an_empty_timeline_is_a_failure_that_tells_an_idle_job_from_a_silent_cupti() {
     require!(root);
     let mut command = restless(&require!(Tool::DebianPython), Some(CUPTI_13));
     let mut job = Driven::start(command.env(SILENT_CUPTI_VARIABLE, "1"));
-    Capture::spawn(job.pid(), &BRIEFLY).wait().assert_failed(&["the job ran no kernel in 1"]);
+    Capture::spawn(job.pid(), &BRIEFLY).wait().assert_failed(&["the job ran no kernel in"]);
     let capture = Capture::start(job.pid());
     tell(&mut job, "launch 5");
     capture.stop().assert_failed(&["launched kernels, but its CUPTI 13.0 recorded none"]);

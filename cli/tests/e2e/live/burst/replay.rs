@@ -142,7 +142,7 @@ fn a_job_started_with_the_library_loads_the_cupti_of_its_runtime_and_analyze_nam
     let mappings = std::fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
     assert!(!mappings.contains("memfd:warpwatch-burst.so"), "it was loaded a second time");
     let report = String::from_utf8(succeeds(warpwatch(&["analyze"]).arg(captured.path()))).unwrap();
-    for text in ["model/linear.py:21", "model/graphs.py:55", "pieced together from stacks"] {
+    for text in ["model/linear.py:21", "model/norm.py:7", "pieced together from stacks"] {
         assert!(report.contains(text), "{text}:\n{report}");
     }
     // The job has made no call since, so this takes over the CUPTI that is still attached.
