@@ -5,8 +5,7 @@ mod fleet;
 use std::fmt::Write;
 
 use anyhow::Result;
-use serde_json::json;
-use warpwatch_agent::{ThreadDump, ThreadState};
+use warpwatch_agent::ThreadDump;
 use warpwatch_profile::FrameKind;
 
 use crate::client;
@@ -40,14 +39,6 @@ enum Format {
     Json,
 }
 
-fn state(thread: &ThreadDump) -> &'static str {
-    match thread.state {
-        ThreadState::Running => "running",
-        ThreadState::Blocked(reason) => reason.trim_matches(['[', ']']),
-        ThreadState::Unknown => "not caught, so it has no stack",
-    }
-}
-
 /// Threads with the same stack are shown once, in the order of the first of each.
 fn text(threads: &[ThreadDump]) -> String {
     let mut groups: Vec<Vec<&ThreadDump>> = Vec::new();
@@ -79,21 +70,12 @@ fn text(threads: &[ThreadDump]) -> String {
         let heading =
             if group.len() == 1 { "Thread".to_owned() } else { format!("{} threads", group.len()) };
         let gil = if group[0].holds_gil { ", holds the GIL" } else { "" };
-        let _ = writeln!(text, "\n{heading} {}: {}{gil}", names.join(", "), state(group[0]));
+        let _ = writeln!(text, "\n{heading} {}: {}{gil}", names.join(", "), group[0].state.words());
         for frame in group[0].frames.iter().rev() {
             let _ = writeln!(text, "    {}", printable(&frame.to_string()));
         }
     }
     text
-}
-
-fn json(threads: &[ThreadDump]) -> String {
-    let threads = threads.iter().map(|thread| {
-        let ThreadDump { pid, python, tid, name, holds_gil, frames, .. } = thread;
-        let frames: Vec<_> = frames.iter().map(ToString::to_string).collect();
-        json!({"pid": pid, "python": python, "tid": tid, "name": name, "state": state(thread), "holds_gil": holds_gil, "frames": frames})
-    });
-    format!("{}\n", json!({"threads": threads.collect::<Vec<_>>()}))
 }
 
 /// Takes the dump, and prints it.
@@ -111,6 +93,6 @@ pub fn run(args: &Args) -> Result<()> {
     }
     output::print(match args.format {
         Format::Text => text(&threads),
-        Format::Json => json(&threads),
+        Format::Json => ThreadDump::json(&threads),
     })
 }
