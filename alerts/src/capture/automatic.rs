@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use warpwatch_profile::Selector;
 use warpwatch_profile::time::{Range, Time};
@@ -26,6 +26,7 @@ const COOLDOWN_MILLIS: i64 = 1_800_000;
 const NEW_MILLIS: i64 = 900_000;
 /// How long an order that was refused is left, unless its cap says.
 const RETRY_MILLIS: i64 = 300_000;
+const SOONEST_RETRY_MILLIS: i64 = 20_000;
 
 /// Which captures servers begin.
 #[derive(Clone, Debug)]
@@ -49,14 +50,16 @@ pub async fn run(store: Store, settings: Automatic, shutdown: CancellationToken)
     if !settings.dumps_stalls && !settings.bursts_on_regression && settings.scheduled.is_empty() {
         return;
     }
+    let (began, put_off) = (Instant::now(), HashMap::new());
     let mut rounds =
-        Rounds { store: &store, settings: &settings, put_off: HashMap::new(), regressions: None };
+        Rounds { store: &store, settings: &settings, began, put_off, regressions: None };
     shutdown.run_until_cancelled(rounds.run()).await;
 }
 
 struct Rounds<'a> {
     store: &'a Store,
     settings: &'a Automatic,
+    began: Instant,
     /// Until when each order that was refused is left, so that it does not fill the audit record.
     put_off: HashMap<String, Time>,
     /// The store's revision when every new regression had been seen to.
@@ -102,9 +105,11 @@ impl Rounds<'_> {
                 tracing::info!("there is no {kind} of {selector:?} for now: {refusal}");
                 match refusal {
                     Refusal::TooOften { wait, .. } => millis(wait),
+                    _ if order.trigger == Trigger::Stall && order.regression.is_none() => {
+                        SOONEST_RETRY_MILLIS
+                    }
                     // Agents take a moment to come back to a server that has just started.
-                    _ if order.trigger == Trigger::Stall && order.regression.is_none() => 20_000,
-                    _ => RETRY_MILLIS,
+                    _ => millis(self.began.elapsed()).clamp(SOONEST_RETRY_MILLIS, RETRY_MILLIS),
                 }
             }
         };
