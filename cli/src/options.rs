@@ -8,22 +8,29 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, Command, Parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
 use toml::{Table, Value};
 
 use crate::output::usage;
 
 /// Subcommands that stand in for a server, and so take the keys that they share from its table.
 const HEIRS: [(&str, &str); 2] = [("test-alert", "up"), ("test-alert", "server")];
+/// Arguments that each say what a subcommand works on, so that one takes the place of another.
+const SUBJECTS: [(&str, &[&str]); 2] =
+    [("capture", &["selector", "pid", "url", "write_library"]), ("dump", &["selector", "pid"])];
 
 /// Reads the command line. It prints help or the version, and exits, when asked to.
 pub fn parse<T: Parser>() -> Result<T> {
     let mut command = with_variables(T::command());
     let first_look = command.clone().ignore_errors(true).try_get_matches().ok();
-    let path = first_look.and_then(|matches| matches.get_one::<PathBuf>("config").cloned());
+    let path =
+        first_look.as_ref().and_then(|matches| matches.get_one::<PathBuf>("config").cloned());
     if let Some(path) = &path {
         command = with_file(command, path)
             .map_err(|error| usage(format!("{}: {error}", path.display())))?;
+    }
+    if let Some((name, given)) = first_look.as_ref().and_then(ArgMatches::subcommand) {
+        drop_beaten_subjects(&mut command, name, given);
     }
     let parsed = command.try_get_matches().and_then(|matches| T::from_arg_matches(&matches));
     parsed.map_err(|error| match error.kind() {
@@ -32,6 +39,18 @@ pub fn parse<T: Parser>() -> Result<T> {
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
         _ => usage(one_line(&error)),
     })
+}
+
+/// Lets a selector on the command line beat `WARPWATCH_PID`, say, and not conflict with it.
+fn drop_beaten_subjects(command: &mut Command, name: &str, given: &ArgMatches) {
+    let Some((_, ids)) = SUBJECTS.iter().find(|(owner, _)| *owner == name) else { return };
+    let Some(subcommand) = command.find_subcommand_mut(name) else { return };
+    let strongest = ids.iter().filter_map(|id| given.value_source(id)).max();
+    *subcommand = subcommand.clone().mut_args(|arg| {
+        let id = arg.get_id().as_str();
+        let is_beaten = ids.contains(&id) && given.value_source(id) < strongest;
+        if is_beaten { arg.env(None).default_value(None) } else { arg }
+    });
 }
 
 /// Clap's message and tips, without the usage text after them.

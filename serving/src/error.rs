@@ -35,7 +35,7 @@ pub enum Error {
     NotReady(String),
     /// It answers as no known engine does.
     #[error(
-        "{0} does not answer as SGLang, vLLM or TokenSpeed does; give the server's root, with no /v1, or name its engine with --engine"
+        "{0} does not answer as SGLang, vLLM, TensorRT-LLM or TokenSpeed does; give the server's root, or name its engine with --engine"
     )]
     UnknownEngine(String),
     /// The server has no routes for its profiler.

@@ -21,13 +21,15 @@ pub(crate) struct Server {
     pub ranks: Option<usize>,
 }
 
-/// What a route gives, or null if there is no such route.
+/// What a route gives, or none if there is no such route.
 fn ask(endpoint: &Endpoint, route: &str) -> Result<Option<Value>, Error> {
     let reply = endpoint.get(route)?;
     if reply.status == 503 {
         return Err(Error::NotReady(endpoint.address.to_string()));
     }
-    Ok(reply.is_success().then(|| reply.json()))
+    // A web app answers every path with its page.
+    let is_page = reply.text.trim_start().starts_with('<');
+    Ok((reply.is_success() && !is_page).then(|| reply.json()))
 }
 
 fn recognise(serving: &Endpoint, models: &Value) -> Result<&'static Engine, Error> {

@@ -1,7 +1,6 @@
 //! `warpwatch capture --url`: drives a serving engine's own profiler, and reports on its traces.
 
 use std::ffi::OsString;
-use std::io::{IsTerminal, stderr};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -125,8 +124,8 @@ pub struct Args {
     #[command(flatten)]
     pub shape: format::Shape,
     /// Starts the server, which is stopped afterwards
-    #[arg(last = true, value_name = "COMMAND", requires = "url", conflicts_with = "pid")]
-    command: Vec<OsString>,
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
 }
 
 fn engines() -> impl TypedValueParser<Value = &'static Engine> {
@@ -206,12 +205,19 @@ impl Args {
     }
 }
 
+/// Whether this process was started to ignore a hang-up, as `nohup` starts it.
+fn ignores_hang_up() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
+}
+
 /// Catches the signals that ask for an end. Until the second flag is set, none ends the process,
 /// since that would leave the profiler or the server running.
 fn catch_signals() -> std::io::Result<(Interrupt, Arc<AtomicBool>)> {
     let (interrupt, may_exit) = (Interrupt::default(), Arc::new(AtomicBool::new(false)));
-    // Away from a terminal, `nohup` may have asked for a hang-up to be ignored.
-    for number in [SIGINT, SIGTERM].into_iter().chain(stderr().is_terminal().then_some(SIGHUP)) {
+    for number in [SIGINT, SIGTERM].into_iter().chain((!ignores_hang_up()).then_some(SIGHUP)) {
         signal_hook::flag::register_conditional_shutdown(number, 1, may_exit.clone())?;
         signal_hook::flag::register(number, interrupt.0.clone())?;
     }

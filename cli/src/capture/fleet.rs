@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use flate2::read::GzDecoder;
 use serde_json::json;
 use warpwatch_alerts::capture::{Capture, Rank};
@@ -14,6 +14,9 @@ use crate::analyze::destination::Destination;
 use crate::analyze::format::Format;
 use crate::client::{self, conclude};
 use crate::output::{self, printable, usage};
+
+/// A rank's tag goes before the first of these that a file's name has.
+const ENDINGS: [&str; 4] = [".pt.trace.json", ".trace.json", ".json", ".gz"];
 
 /// Where traces are saved.
 enum Files<'a> {
@@ -43,6 +46,9 @@ fn decompress(bytes: &[u8]) -> Result<Vec<u8>> {
 impl<'a> Files<'a> {
     /// Finds out before the burst whether files can go there.
     fn new(path: &'a Path) -> Result<Self> {
+        if path == "-" || path == "/dev/stdout" {
+            return Err(usage("standard output has the table; give --output a file or a folder"));
+        }
         if !path.is_dir() && !path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Ok(Self::Named(path, Destination::new(Some(path), [].iter())?));
         }
@@ -56,7 +62,8 @@ impl<'a> Files<'a> {
             Self::Folder(folder) => folder.join(format!("{tag}.json.gz")),
             Self::Named(path, _) => {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
-                let (stem, ending) = name.split_at(name.find('.').unwrap_or(name.len()));
+                let at = ENDINGS.iter().find_map(|ending| name.rfind(ending));
+                let (stem, ending) = name.split_at(at.unwrap_or(name.len()));
                 path.with_file_name(format!("{stem}-{tag}{ending}"))
             }
         }
@@ -72,10 +79,13 @@ impl<'a> Files<'a> {
             }
             let (path, destination) = match self {
                 Self::Named(path, only) if ranks.len() == 1 => (path.to_path_buf(), only),
+                Self::Named(path, Destination::Stream(_)) => {
+                    bail!("{} takes only one; give --output a folder", path.display())
+                }
                 _ => (self.path(&tag), &Destination::File(self.path(&tag))),
             };
             let bytes = client.get(&format!("traces/{trace}/original"), &[])?;
-            let is_plain = path.extension().is_some_and(|ending| ending == "json");
+            let is_plain = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
             destination.write(&if is_plain { decompress(&bytes)? } else { bytes })?;
             eprintln!("Wrote {}", printable(&path.display().to_string()));
         }
@@ -156,4 +166,21 @@ pub fn run(
             .context("the traces are on the server, but could not all be saved")?;
     }
     conclude(&capture)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ranks_tag_goes_between_the_name_and_its_ending() {
+        for (name, tagged) in [
+            ("out/v1.2.json", "out/v1.2-rank3.json"),
+            (".a.pt.trace.json.gz", ".a-rank3.pt.trace.json.gz"),
+            ("burst", "burst-rank3"),
+        ] {
+            let files = Files::Named(Path::new(name), Destination::Stdout);
+            assert_eq!(files.path("rank3"), Path::new(tagged));
+        }
+    }
 }

@@ -12,9 +12,11 @@ use anyhow::Result;
 use warpwatch_profile::time::parse_duration;
 use warpwatch_profile::wire::LONGEST_BURST;
 
+use crate::output::usage;
+
 /// The options of a capture.
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("subject").required(true)))]
+#[command(group(clap::ArgGroup::new("subject")))]
 pub struct Args {
     /// Take a burst of the fleet's processes that match this, such as '{service="train"}'
     #[arg(group = "subject")]
@@ -50,15 +52,17 @@ pub fn burst_duration(text: &str) -> Result<Duration, String> {
 
 /// Takes the capture that the arguments name.
 pub fn run(args: &Args) -> Result<()> {
-    if let Some(path) = &args.write_library {
-        return local::write_library(path);
+    if args.engine.url.is_none() && !args.engine.command.is_empty() {
+        return Err(usage("a command after -- needs --url, the address that it will serve on"));
     }
-    if let Some(url) = &args.engine.url {
-        return engine::run(url, &args.engine, args.output.as_deref(), &args.client);
+    let output = args.output.as_deref();
+    match (&args.selector, args.pid, &args.engine.url, &args.write_library) {
+        (Some(selector), None, None, None) => {
+            fleet::run(&args.client, selector, args.duration, output, args.engine.shape.format)
+        }
+        (None, Some(pid), None, None) => local::run(pid, args.duration, output, &args.local),
+        (None, None, Some(url), None) => engine::run(url, &args.engine, output, &args.client),
+        (None, None, None, Some(path)) => local::write_library(path),
+        _ => Err(usage("give one of a selector, --pid <PID> and --url <URL>; see --help")),
     }
-    if let Some(selector) = &args.selector {
-        let (output, format) = (args.output.as_deref(), args.engine.shape.format);
-        return fleet::run(&args.client, selector, args.duration, output, format);
-    }
-    local::run(args.pid.unwrap_or_default(), args.duration, args.output.as_deref(), &args.local)
 }

@@ -3,7 +3,7 @@
 use warpwatch_profile::wire::command::Action;
 
 use super::{Agent, outcome, spawn};
-use crate::harness::{Server, eventually, fails, warpwatch};
+use crate::harness::{Server, eventually, fails, private_folder, warpwatch};
 
 pub const SYNC: &str =
     "main (/app/train.py:9);step (/app/train.py:35);cuStreamSynchronize (libcuda.so.1)";
@@ -64,6 +64,9 @@ fn the_odd_rank_comes_first_and_a_node_that_is_gone_is_named() {
 fn wrong_usage_gets_one_line() {
     fails(&mut warpwatch(&["dump"]), 2, &["--pid", "selector"]);
     fails(&mut warpwatch(&["dump", "{}", "--pid", "1"]), 2, &["cannot be used with"]);
+    fails(&mut warpwatch(&["capture"]), 2, &["selector", "--pid", "--url"]);
+    fails(&mut warpwatch(&["capture", "{}", "--", "true"]), 2, &["needs --url"]);
+    fails(&mut warpwatch(&["capture", "{}", "-o", "-"]), 2, &["--output"]);
     for (flags, words) in [
         (["--burst-interval", "10s"], "from 2m"),
         (["--burst-duration", "1m"], "to 30s"),
@@ -71,4 +74,25 @@ fn wrong_usage_gets_one_line() {
     ] {
         fails(warpwatch(&["server"]).args(flags), 2, &[words]);
     }
+}
+
+#[test]
+fn what_the_command_line_names_beats_a_variable_which_beats_the_file() {
+    let (server, folder) = (Server::start_with(&["--detect-schedule", "off"]), private_folder());
+    let config = folder.path().join("config.toml");
+    std::fs::write(&config, format!("[capture]\nurl = '{}'", server.url)).unwrap();
+    let command = |arguments: &[&str]| {
+        let mut command = warpwatch(arguments);
+        command.args(["--server", &server.url, "--config"]).arg(&config);
+        command
+    };
+    for name in ["dump", "capture"] {
+        let variables = [("WARPWATCH_PID", "4194305"), ("WARPWATCH_URL", "no URL")];
+        fails(command(&[name, "{}"]).envs(variables), 1, &["no agent is connected"]);
+    }
+    fails(&mut command(&["capture", "{}"]), 1, &["no agent is connected"]);
+    let library = folder.path().join("burst.so");
+    command(&["capture"]).env("WARPWATCH_WRITE_LIBRARY", &library).output().unwrap();
+    assert!(library.exists());
+    fails(&mut command(&["capture", "--baseline", "/no/such"]), 2, &["/no/such does not exist"]);
 }

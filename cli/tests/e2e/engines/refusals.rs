@@ -1,19 +1,28 @@
 //! Captures that cannot go on, and what they leave behind.
 
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigHandler, Signal, signal as set_handler};
 use warpwatch_testbed::{Tool, require};
 
 use super::stand_in::{Scene, StandIn, failure};
-use crate::harness::{eventually, fails, http, signal};
+use crate::harness::{Server, eventually, fails, http, signal};
 
 #[test]
 fn a_signal_stops_the_profiler_however_often_it_comes() {
     let python = require!(Tool::Python("3.12"));
-    for (engine, which) in [("vllm", Signal::SIGINT), ("tokenspeed", Signal::SIGTERM)] {
+    for (engine, which) in
+        [("vllm", Signal::SIGINT), ("tokenspeed", Signal::SIGTERM), ("sglang", Signal::SIGHUP)]
+    {
         let server = StandIn::start(&python, engine, &["--when-recording", "hang"]);
-        let capture = server.capture().stderr(Stdio::piped()).spawn().unwrap();
+        let mut capture = server.capture();
+        // The tests themselves may run under `nohup`.
+        // SAFETY: between fork and exec it makes one system call, which installs no handler.
+        unsafe {
+            capture.pre_exec(|| Ok(set_handler(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?));
+        }
+        let capture = capture.stderr(Stdio::piped()).spawn().unwrap();
         eventually("a request is being recorded", || {
             server.scene.events("request").into_iter().find(|request| request["recorded"] == true)
         });
@@ -88,4 +97,12 @@ fn a_folder_that_the_engine_does_not_write_to_is_named_as_the_cause() {
     capture.args(["--file-timeout", "0.5s", "--trace-dir"]).arg(elsewhere.traces());
     failure(&mut capture, &["no new trace", "--trace-dir"]);
     assert_eq!(server.scene.profiler_events(), ["start", "stop"]);
+}
+
+#[test]
+fn a_web_app_that_answers_every_path_is_taken_for_no_engine() {
+    let (server, scene) = (Server::start(), Scene::new());
+    let mut capture = scene.capture(&server.url);
+    capture.args(["--control-url", &server.url, "--trace-dir"]).arg(scene.traces());
+    failure(&mut capture, &["does not answer as SGLang", "--engine"]);
 }
