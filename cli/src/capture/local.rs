@@ -3,14 +3,15 @@
 use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use flate2::read::GzDecoder;
+use serde_json::json;
 use tempfile::NamedTempFile;
 use warpwatch_agent::{Burst, BurstPolicy, BurstRequest, BurstStep, Scope};
 
+use super::files::Files;
 use crate::output::{self, printable};
 use crate::{probing, signals};
 
@@ -48,28 +49,6 @@ pub fn write_library(path: &Path) -> Result<()> {
     output::print(format!("CUDA_INJECTION64_PATH={}\n", printable(&path.to_string_lossy())))
 }
 
-/// Where a process's trace goes. Several that would share one file get their pids in its name.
-fn file_for(output: &Path, pid: u32, is_one_of_several: bool) -> PathBuf {
-    if output.is_dir() {
-        return output.join(format!("warpwatch-{pid}.pt.trace.json.gz"));
-    }
-    let name = output.file_name().unwrap_or_default().to_string_lossy();
-    match name.split_once('.') {
-        _ if !is_one_of_several => output.to_owned(),
-        Some((stem, endings)) => output.with_file_name(format!("{stem}-{pid}.{endings}")),
-        None => output.with_file_name(format!("{name}-{pid}")),
-    }
-}
-
-fn save(burst: &Burst, path: &Path) -> io::Result<()> {
-    let mut file = std::fs::File::create(path)?;
-    if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
-        io::copy(&mut GzDecoder::new(&burst.trace[..]), &mut file).map(drop)
-    } else {
-        file.write_all(&burst.trace)
-    }
-}
-
 fn describe(pid: u32, Burst { summary, .. }: &Burst, path: &Path) -> String {
     let mut lines = vec![format!(
         "Wrote {}: {} kernels of process {pid} in {:.1?}; {} of {} launches have their caller.",
@@ -87,17 +66,16 @@ fn describe(pid: u32, Burst { summary, .. }: &Burst, path: &Path) -> String {
 }
 
 /// Takes the burst, and writes a trace for each process.
-pub fn run(pid: u32, duration: Duration, output: Option<&Path>, args: &Args) -> Result<()> {
+pub fn run(
+    pid: u32,
+    duration: Duration,
+    output: Option<&Path>,
+    is_json: bool,
+    args: &Args,
+) -> Result<()> {
     let options = args.probing.options(Scope::Tree(pid));
     options.check()?;
-    let output = output.unwrap_or(Path::new("."));
-    let cannot_write =
-        |path: &Path| format!("cannot write to {}; choose another --output", path.display());
-    // Found out now, and not after the job has paid for a burst.
-    if output.as_os_str().as_encoded_bytes().ends_with(b"/") {
-        std::fs::create_dir_all(output).with_context(|| cannot_write(output))?;
-    }
-    draft_of(&file_for(output, pid, false)).with_context(|| cannot_write(output))?;
+    let files = Files::new(output.unwrap_or(Path::new(".")))?;
 
     let stop = signals::stop_flag()?;
     let request = BurstRequest {
@@ -111,16 +89,22 @@ pub fn run(pid: u32, duration: Duration, output: Option<&Path>, args: &Args) -> 
         },
     };
     let bursts = warpwatch_agent::burst(&options, &request)?;
-    let (count, mut failures) = (bursts.len(), Vec::new());
+    let (count, mut taken, mut failures) = (bursts.len(), Vec::new(), Vec::new());
     for (pid, burst) in bursts {
         match burst {
             Ok(burst) => {
-                let path = file_for(output, pid, count > 1);
-                save(&burst, &path).with_context(|| cannot_write(&path))?;
-                output::print(describe(pid, &burst, &path))?;
+                let path = files.write(&format!("pid{pid}"), count == 1, &burst.trace)?;
+                if is_json {
+                    taken.push(json!({"pid": pid, "file": path.to_string_lossy(), "summary": burst.summary}));
+                } else {
+                    output::print(describe(pid, &burst, &path))?;
+                }
             }
             Err(error) => failures.push(format!("no burst of process {pid}: {error}")),
         }
+    }
+    if is_json {
+        output::print(format!("{}\n", json!({"bursts": taken})))?;
     }
     match &failures[..] {
         _ if count == 0 => bail!(

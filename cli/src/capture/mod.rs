@@ -2,6 +2,7 @@
 
 mod engine;
 mod engine_files;
+mod files;
 mod fleet;
 mod local;
 
@@ -12,6 +13,7 @@ use anyhow::Result;
 use warpwatch_profile::time::parse_duration;
 use warpwatch_profile::wire::LONGEST_BURST;
 
+use crate::analyze::format::Format;
 use crate::output::usage;
 
 /// The options of a capture.
@@ -56,11 +58,18 @@ pub fn run(args: &Args) -> Result<()> {
         return Err(usage("a command after -- needs --url, the address that it will serve on"));
     }
     let output = args.output.as_deref();
+    let is_json = || match args.engine.shape.format {
+        None => Ok(false),
+        Some(Format::Json) => Ok(true),
+        Some(_) => Err(usage("for a burst the only --format is json; leave it out for text")),
+    };
     match (&args.selector, args.pid, &args.engine.url, &args.write_library) {
         (Some(selector), None, None, None) => {
-            fleet::run(&args.client, selector, args.duration, output, args.engine.shape.format)
+            fleet::run(&args.client, selector, args.duration, output, is_json()?)
         }
-        (None, Some(pid), None, None) => local::run(pid, args.duration, output, &args.local),
+        (None, Some(pid), None, None) => {
+            local::run(pid, args.duration, output, is_json()?, &args.local)
+        }
         (None, None, Some(url), None) => engine::run(url, &args.engine, output, &args.client),
         (None, None, None, Some(path)) => local::write_library(path),
         _ => Err(usage("give one of a selector, --pid <PID> and --url <URL>; see --help")),

@@ -160,10 +160,13 @@ fn cuda_12s_records_are_read_from_a_cupti_that_the_operator_names() {
         let mut command = small_replay(&require!(Tool::DebianPython));
         let mut job = Driven::start(command.arg("--expected").arg(expected.path()));
         let cupti = simulated_libcupti(version);
-        let flags = ["--duration", "30s", "--cupti", cupti.to_str().unwrap()];
+        let flags = ["--duration", "30s", "--cupti", cupti.to_str().unwrap(), "--format=json"];
         let capture = Capture::spawn(job.pid(), &flags).until("Recording");
         tell(&mut job, "go");
-        assert_is_the_replay(&capture.stop(), &read_json(expected.path()));
+        let captured = capture.stop();
+        assert_is_the_replay(&captured, &read_json(expected.path()));
+        let printed: Value = serde_json::from_str(captured.log.lines().last().unwrap()).unwrap();
+        assert_eq!(printed["bursts"][0]["summary"]["kernels"], 6);
         job.finish();
     }
 }
