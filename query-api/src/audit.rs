@@ -76,10 +76,9 @@ async fn list_audit(
     State(api): State<Api>,
     Params(page, NoParams {}): Params<PageParams, NoParams>,
 ) -> Result<Json<AuditReply>, Problem> {
-    let (offset, limit) = page.get()?;
-    let stored = api.store.audit_records(offset, limit + 1).await?;
-    let next_offset = (stored.len() > limit).then_some(offset + limit);
-    let records = stored.into_iter().take(limit).map(|(time, one)| Record {
+    let (stored, next_offset) =
+        page.read(|offset, limit| api.store.audit_records(offset, limit)).await?;
+    let records = stored.into_iter().map(|(time, one)| Record {
         time,
         actor: one.actor,
         address: Some(one.address).filter(|address| !address.is_empty()),

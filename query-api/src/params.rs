@@ -108,8 +108,23 @@ pub(crate) struct PageParams {
 }
 
 impl PageParams {
+    /// The rows of this page, and the offset of the next if there is one. `list` takes an offset and a limit.
+    pub(crate) async fn read<
+        T,
+        Rows: Future<Output = Result<Vec<T>, warpwatch_store::StoreError>>,
+    >(
+        &self,
+        list: impl FnOnce(usize, usize) -> Rows,
+    ) -> Result<(Vec<T>, Option<usize>), Problem> {
+        let (offset, limit) = self.get()?;
+        let mut rows = list(offset, limit + 1).await?;
+        let next_offset = (rows.len() > limit).then_some(offset + limit);
+        rows.truncate(limit);
+        Ok((rows, next_offset))
+    }
+
     /// The offset, and then the limit.
-    pub(crate) fn get(&self) -> Result<(usize, usize), Problem> {
+    fn get(&self) -> Result<(usize, usize), Problem> {
         let limit = count("limit", self.limit.as_deref())?.unwrap_or(100).min(1000);
         let offset = parse_with("offset", self.offset.as_deref(), |text| {
             text.parse::<u32>().map_err(|_| "use a whole number of 0 or more")

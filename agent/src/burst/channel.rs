@@ -1,10 +1,8 @@
 //! Finds and maps the memory that a job's library shares. The job can write anything there.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::ops::Deref;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -14,6 +12,7 @@ use rustix::thread::futex;
 use warpwatch_burst::control::{self, MAGIC};
 
 use super::BurstError;
+use crate::process::files;
 
 const BYTES: u64 = size_of::<control::Channel>() as u64;
 
@@ -37,12 +36,11 @@ impl Deref for Channel {
 
 fn find_link(pid: u32) -> Option<PathBuf> {
     let ending = [b"/memfd:", control::NAME.to_bytes(), b" (deleted)"].concat();
-    let lines = BufReader::new(File::open(format!("/proc/{pid}/maps")).ok()?).split(b'\n');
-    let line = lines.map_while(Result::ok).find(|line| line.ends_with(&ending))?;
+    let line = files::mappings(pid)?.map_while(Result::ok).find(|line| line.ends_with(&ending))?;
     let (start, end) =
         str::from_utf8(line.split(|byte| *byte == b' ').next()?).ok()?.split_once('-')?;
-    let [start, end] = [start, end].map(|address| address.trim_start_matches('0'));
-    Some(format!("/proc/{pid}/map_files/{start}-{end}").into())
+    let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).ok());
+    Some(files::mapped_file(pid, start?, end?))
 }
 
 impl Channel {
@@ -61,20 +59,17 @@ impl Channel {
 
     /// Opens it for writing only once it is known to be a sealed memory file, and no other.
     fn open(link: PathBuf) -> io::Result<Option<Self>> {
-        let path = File::options().read(true).custom_flags(libc::O_PATH).open(&link)?;
+        let path = files::handle(&link)?;
         let details = path.metadata()?;
         if !details.is_file() || details.len() != BYTES {
             return Ok(None);
         }
-        let reopen = |to_write| {
-            let again = format!("/proc/self/fd/{}", path.as_raw_fd());
-            File::options().read(true).write(to_write).custom_flags(libc::O_NONBLOCK).open(again)
-        };
-        let seals = rustix::fs::fcntl_get_seals(reopen(false)?).unwrap_or(SealFlags::empty());
+        let seals =
+            rustix::fs::fcntl_get_seals(files::reopen(&path, false)?).unwrap_or(SealFlags::empty());
         if !seals.contains(SealFlags::SHRINK | SealFlags::GROW) {
             return Ok(None);
         }
-        let file = reopen(true)?;
+        let file = files::reopen(&path, true)?;
         let memory = MmapRaw::map_raw(&file)?;
         Ok((memory.len() as u64 == BYTES).then_some(Self { file, memory, link }))
     }

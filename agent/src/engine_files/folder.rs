@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{Dir, Mode, OFlags, ResolveFlags, openat2};
@@ -10,6 +10,8 @@ use rustix::io::Errno;
 use warpwatch_profile::engine_files::{
     EngineFile, MOST_FILE_BYTES, MOST_FILES, RANGE_BYTES, holds_traces, is_trace,
 };
+
+use crate::process::files;
 
 /// How many names one list looks at, traces or not.
 const MOST_NAMES: usize = 10 * MOST_FILES;
@@ -100,11 +102,10 @@ impl TraceFolder {
         }
         let mut range = Vec::new();
         // Through the handle, so it is the very file that was checked.
-        let read =
-            File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).and_then(|mut file| {
-                file.seek(SeekFrom::Start(offset.min(facts.len())))?;
-                file.take(RANGE_BYTES).read_to_end(&mut range)
-            });
+        let read = File::open(files::path_of(&handle)).and_then(|mut file| {
+            file.seek(SeekFrom::Start(offset.min(facts.len())))?;
+            file.take(RANGE_BYTES).read_to_end(&mut range)
+        });
         read.map_err(|error| format!("cannot read {name:?}: {error}"))?;
         Ok(range)
     }

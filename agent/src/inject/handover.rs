@@ -1,9 +1,9 @@
 //! Fills the file that the new thread has mapped, and lets that thread go.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,10 +13,10 @@ use super::InjectError;
 use super::image::Image;
 use super::job::Job;
 use super::stub::{IMAGE_NAME, TICKET_FROM_END, Ticket};
+use crate::process::files;
 
 /// For each of the new thread's two steps.
 pub const PATIENCE: Duration = Duration::from_secs(8);
-const LONGEST_LISTING: u64 = 64 << 20;
 
 pub fn hand_over(job: &Job, image: &Image) -> Result<(), InjectError> {
     let failed = InjectError::during("write the library into the process's memfd");
@@ -47,14 +47,13 @@ fn wait_for<T>(job: &Job, look: impl Fn() -> Option<T>) -> Result<T, InjectError
     }
 }
 
-fn link(job: &Job, base: u64, length: usize) -> String {
-    format!("/proc/{}/map_files/{base:x}-{:x}", job.member, base.wrapping_add(length as u64))
+fn link(job: &Job, base: u64, length: usize) -> PathBuf {
+    files::mapped_file(job.member, base, base.wrapping_add(length as u64))
 }
 
 fn find(job: &Job, ticket: Ticket, device: u64) -> Option<(u64, File)> {
     let name = format!("/{IMAGE_NAME} (deleted)");
-    let maps = File::open(format!("/proc/{}/maps", job.member)).ok()?.take(LONGEST_LISTING);
-    let lines = BufReader::with_capacity(32 << 10, maps).split(b'\n').map_while(Result::ok);
+    let lines = files::mappings(job.member)?.map_while(Result::ok);
     lines.filter(|line| line.ends_with(name.as_bytes())).find_map(|line| {
         let start = str::from_utf8(line.split(|byte| *byte == b'-').next()?).ok()?;
         let base = u64::from_str_radix(start, 16).ok()?;
@@ -65,14 +64,12 @@ fn find(job: &Job, ticket: Ticket, device: u64) -> Option<(u64, File)> {
 /// Opens a mapped file for writing only if it is a memfd, of that name, that holds the ticket.
 ///
 /// The job chooses what is mapped, so every check is of the open file, and none of its path.
-fn open(link: &str, name: &str, ticket: Ticket, device: u64) -> Option<File> {
-    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(link).ok()?;
-    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    (fs::read_link(&path).ok()?.as_os_str() == name).then_some(())?;
+fn open(link: &Path, name: &str, ticket: Ticket, device: u64) -> Option<File> {
+    let handle = files::handle(link).ok()?;
+    (fs::read_link(files::path_of(&handle)).ok()?.as_os_str() == name).then_some(())?;
     let (details, size) = (handle.metadata().ok()?, ticket.bytes() as u64);
     (details.is_file() && details.dev() == device && details.size() == size).then_some(())?;
-    let file =
-        File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    let file = files::reopen(&handle, true).ok()?;
     let mut found = [0; size_of::<Ticket>()];
     file.read_exact_at(&mut found, size - TICKET_FROM_END as u64).ok()?;
     (found == bytemuck::bytes_of(&ticket)).then_some(file)
@@ -90,7 +87,7 @@ mod tests {
         let device = memfd("any").metadata().unwrap().dev();
         let opens = |file: File, name: &str, ticket: Ticket, at| {
             file.write_all_at(bytemuck::bytes_of(&ticket), at).unwrap();
-            open(&format!("/proc/self/fd/{}", file.as_raw_fd()), name, TICKET, device).is_some()
+            open(files::path_of(&file).as_ref(), name, TICKET, device).is_some()
         };
         let name = "/memfd:right (deleted)";
         assert!(opens(memfd("right"), name, TICKET, 8184));
@@ -100,7 +97,7 @@ mod tests {
 
         // A job can give one of its files any name.
         let file = tempfile::tempfile().unwrap();
-        let name = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+        let name = fs::read_link(files::path_of(&file)).unwrap();
         assert!(!opens(file, name.to_str().unwrap(), TICKET, 8184));
     }
 }

@@ -65,8 +65,7 @@ impl Status {
 }
 
 fn threads(pid: u32) -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).take(MOST_THREADS)
+    crate::process::threads(pid).take(MOST_THREADS)
 }
 
 /// A field of a `stat` file, numbered as in `proc_pid_stat(5)`.

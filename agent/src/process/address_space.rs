@@ -1,19 +1,16 @@
 //! Which code is where in one process.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
+use super::files;
 use super::libraries::{Libraries, Library};
 use crate::failure::Failures;
 use crate::native::Place;
 
-/// Bounds the work for a process with millions of mappings.
-const LONGEST_LISTING: u64 = 64 << 20;
 const MOST_MAPPINGS: usize = 16_384;
 
 /// A line of `/proc/PID/maps`.
@@ -61,12 +58,8 @@ pub struct AddressSpace(Vec<Mapping>);
 impl AddressSpace {
     /// Reads a process's mappings, reusing what has not changed. `None` if it has none, or is gone.
     pub fn reread(&self, pid: u32, libraries: &mut Libraries, failures: &Failures) -> Option<Self> {
-        let listing = BufReader::with_capacity(
-            32 << 10,
-            File::open(format!("/proc/{pid}/maps")).ok()?.take(LONGEST_LISTING),
-        );
         let mut lines = Vec::new();
-        for text in listing.split(b'\n') {
+        for text in files::mappings(pid)? {
             lines.extend(Line::parse(&text.ok()?).filter(|_| lines.len() < MOST_MAPPINGS));
         }
         let mappings = lines.into_iter().map(|line| {
@@ -82,9 +75,8 @@ impl AddressSpace {
                     .then(|| libraries.vdso())
                     .flatten()
             } else {
-                let link = PathBuf::from(format!("/proc/{pid}/map_files/{start:x}-{end:x}"));
                 libraries.open(
-                    &link,
+                    &files::mapped_file(pid, start, end),
                     &line.path.file_name().unwrap_or_default().to_string_lossy(),
                     failures,
                 )

@@ -2,15 +2,14 @@
 
 use std::fs::{File, Metadata};
 use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use rustix::fs::MemfdFlags;
 
-use super::ProcessMemory;
+use super::{ProcessMemory, files};
 use crate::cuda::CudaLibrary;
 use crate::failure::{Failure, Failures};
 use crate::native::Module;
@@ -81,8 +80,7 @@ impl Libraries {
     /// That link leads to the very file that is mapped, deleted or not, so no path of the target's
     /// is ever resolved and no symlink in its root can lead elsewhere.
     pub fn open(&mut self, link: &Path, name: &str, failures: &Failures) -> Option<Rc<Library>> {
-        // A path alone first: merely opening a device can have effects.
-        let path = File::options().read(true).custom_flags(libc::O_PATH).open(link);
+        let path = files::handle(link);
         let is_gone = path
             .as_ref()
             .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)));
@@ -91,12 +89,7 @@ impl Libraries {
             .ok()?;
         let details = path.metadata().ok().filter(Metadata::is_file)?;
         let entry = self.files.entry(FileId::of(&details)).or_insert_with(|| {
-            // Without blocking, or the holder of a lease on the file could stall the agent.
-            let file = File::options()
-                .read(true)
-                .custom_flags(libc::O_NONBLOCK)
-                .open(format!("/proc/self/fd/{}", path.as_raw_fd()))
-                .map_err(|_| Failure::LibraryUnreadable);
+            let file = files::reopen(&path, false).map_err(|_| Failure::LibraryUnreadable);
             let library = file.and_then(|file| Library::open(file, name));
             Entry {
                 library: library.inspect_err(|failure| failures.note(*failure)).ok(),

@@ -1,6 +1,7 @@
 //! One watched process: its code, its interpreter, its probes and what it has done this interval.
 
 mod address_space;
+pub mod files;
 mod gpu;
 mod libraries;
 mod memory;
@@ -21,7 +22,7 @@ pub use self::gpu::Gpu;
 pub use self::libraries::{Libraries, Library};
 pub use self::memory::ProcessMemory;
 use self::rereading::Rereading;
-pub use self::scope::{Scope, children, is_running, parent, thread_id_inside};
+pub use self::scope::{Scope, children, is_running, parent, thread_id_inside, threads};
 pub use self::stack::{Copied, Named};
 
 use crate::describe::{Describer, Description};

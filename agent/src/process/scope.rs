@@ -27,6 +27,10 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
 fn status_field(pid: u32, name: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     String::from_utf8_lossy(&status)
@@ -54,12 +58,12 @@ pub fn is_running(pid: u32) -> bool {
         fs::read(format!("/proc/{pid}/task/{tid}/statm"))
             .is_ok_and(|sizes| !sizes.starts_with(b"0 "))
     };
-    has_memory(pid) || numbered_entries(&format!("/proc/{pid}/task")).any(has_memory)
+    has_memory(pid) || threads(pid).any(has_memory)
 }
 
 /// A process's children, found without looking at any other process.
 pub fn children(pid: u32) -> Vec<u32> {
-    let lists = numbered_entries(&format!("/proc/{pid}/task"))
+    let lists = threads(pid)
         .filter_map(|tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok());
     lists
         .flat_map(|list| {

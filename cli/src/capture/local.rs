@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 use warpwatch_agent::{Burst, BurstPolicy, BurstRequest, BurstStep, Scope};
 
 use super::files::Files;
+use crate::analyze::destination::folder_of;
 use crate::output::{self, printable};
 use crate::{probing, signals};
 
@@ -25,20 +26,13 @@ pub struct Args {
     probing: probing::Args,
 }
 
-/// A file beside another, to take its place once it is whole.
-fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let mut builder = tempfile::Builder::new();
-    builder.permissions(Permissions::from_mode(0o644)).tempfile_in(folder.unwrap_or(Path::new(".")))
-}
-
 /// It is put in place by a rename, since writing over a library kills the jobs that have loaded it.
 pub fn write_library(path: &Path) -> Result<()> {
     let write = || {
         if path.metadata().is_ok_and(|known| !known.is_file()) {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let mut draft = draft_of(path)?;
+        let mut draft = NamedTempFile::new_in(folder_of(path))?;
         draft.write_all(warpwatch_agent::BURST_LIBRARY)?;
         // Jobs of any user load it, whatever the umask.
         draft.as_file().set_permissions(Permissions::from_mode(0o644))?;

@@ -138,10 +138,8 @@ async fn list_captures(
     State(api): State<Api>,
     Params(page, NoParams {}): Params<PageParams, NoParams>,
 ) -> Result<Json<CapturesReply>, Problem> {
-    let (offset, limit) = page.get()?;
-    let mut captures = Headline::list(&api.store, Time::saturating(0), offset, limit + 1).await?;
-    let next_offset = (captures.len() > limit).then_some(offset + limit);
-    captures.truncate(limit);
+    let list = |offset, limit| Headline::list(&api.store, Time::saturating(0), offset, limit);
+    let (captures, next_offset) = page.read(list).await?;
     Ok(Json(CapturesReply { captures, next_offset }))
 }
 

@@ -137,12 +137,9 @@ async fn list_traces(
     Params(SelectorParam { query }, page): Params<SelectorParam, PageParams>,
 ) -> Result<Json<TracesReply>, Problem> {
     let selector = parse("query", query.as_deref())?.unwrap_or_default();
-    let (offset, limit) = page.get()?;
-    let traces = api.store.traces(&selector, offset, limit + 1).await?;
-    Ok(Json(TracesReply {
-        next_offset: (traces.len() > limit).then_some(offset + limit),
-        traces: traces.iter().take(limit).map(Item::from).collect(),
-    }))
+    let (traces, next_offset) =
+        page.read(|offset, limit| api.store.traces(&selector, offset, limit)).await?;
+    Ok(Json(TracesReply { next_offset, traces: traces.iter().map(Item::from).collect() }))
 }
 
 /// Deletes a trace, its report and its `gpu_time` profile.
