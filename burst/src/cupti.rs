@@ -23,6 +23,7 @@ pub const CB_DOMAIN_RUNTIME_API: u32 = 2;
 pub const API_EXIT: u32 = 1;
 pub const ACTIVITY_FLAG_FLUSH_FORCED: u32 = 1;
 pub const ACTIVITY_THREAD_ID_TYPE_SYSTEM: u32 = 1;
+pub const ERROR_MAX_LIMIT_REACHED: u32 = 12;
 pub const ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED: u32 = 39;
 
 /// The start of `CUpti_CallbackData`. Its pointers are addresses in the job.

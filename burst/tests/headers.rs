@@ -79,6 +79,7 @@ fn the_constants_are_nvidias() {
         ("CUPTI_ACTIVITY_KIND_MEMCPY2", kind::MEMCPY2),
         ("CUPTI_CB_DOMAIN_DRIVER_API", cupti::CB_DOMAIN_DRIVER_API),
         ("CUPTI_CB_DOMAIN_RUNTIME_API", cupti::CB_DOMAIN_RUNTIME_API),
+        ("CUPTI_ERROR_MAX_LIMIT_REACHED", cupti::ERROR_MAX_LIMIT_REACHED),
         ("CUPTI_API_EXIT", cupti::API_EXIT),
         ("offsetof(CUpti_CallbackData, callbackSite)", at(offset_of!(CallbackData, site))),
         ("offsetof(CUpti_CallbackData, functionName)", at(offset_of!(CallbackData, function_name))),

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use warpwatch_burst::control::Channel;
-use warpwatch_burst::cupti::Record;
+use warpwatch_burst::cupti::{ERROR_MAX_LIMIT_REACHED, Record};
 use warpwatch_burst::event::{Call, tag};
 use warpwatch_burst::ring::{LONGEST, Message, Ring};
 
@@ -133,7 +133,20 @@ pub extern "C" fn on_full(context: Handle, stream: u32, buffer: *mut u8, _: usiz
     let Some(live @ Live { state, channel }) = State::get() else { return };
     let Some(api) = state.cupti.get().filter(|_| !buffer.is_null()) else { return };
     let mut record = null_mut();
-    while valid > 0 && cupti!(api.next_record(buffer, valid, &mut record)) == 0 {
+    loop {
+        let result = match valid {
+            0 => ERROR_MAX_LIMIT_REACHED,
+            _ => cupti!(api.next_record(buffer, valid, &mut record)),
+        };
+        match result {
+            0 => {}
+            ERROR_MAX_LIMIT_REACHED => break,
+            // An incomplete record hides the rest of its buffer, so at least one is lost.
+            _ => {
+                channel.outcome.dropped.fetch_add(1, Relaxed);
+                break;
+            }
+        }
         let Some(left) = valid.checked_sub(record.addr().wrapping_sub(buffer.addr())) else {
             break;
         };

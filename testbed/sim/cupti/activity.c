@@ -139,6 +139,9 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t used, CUpti_Activ
     if (next >= buffer + used) return CUPTI_ERROR_MAX_LIMIT_REACHED;
     size_t size = size_of(((CUpti_Activity *)next)->kind);
     if (!size || next + size > buffer + used) return CUPTI_ERROR_INVALID_KIND;
+    if (next + size == buffer + used && getenv("SIMULATED_CUPTI_INCOMPLETE_RECORD")) {
+        return CUPTI_ERROR_INVALID_KIND;
+    }
     *record = (CUpti_Activity *)next;
     return CUPTI_SUCCESS;
 }

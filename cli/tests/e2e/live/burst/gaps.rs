@@ -5,7 +5,7 @@ use std::process::Command;
 
 use warpwatch_testbed::{Driven, Tool, require, simulated_libcuda, simulated_libcupti, workload};
 
-use super::{CUPTI_13, Capture, events, tell};
+use super::{CUPTI_13, Capture, events, restless, tell};
 
 const PRELUDE: &str = "
 import ctypes, json, os, subprocess, sys, time, cuda_driver
@@ -71,6 +71,19 @@ fn records_that_find_no_buffer_are_counted() {
         assert!(by_cupti > 0);
         assert!(captured.log.contains(&format!("totals are too low: {counted}.")));
     }
+    job.finish();
+}
+
+#[test]
+fn a_record_that_cupti_calls_incomplete_is_counted() {
+    require!(root);
+    let mut command = restless(&require!(Tool::DebianPython), Some(CUPTI_13));
+    let mut job = Driven::start(command.env("SIMULATED_CUPTI_INCOMPLETE_RECORD", "1"));
+    let capture = Capture::start(job.pid());
+    tell(&mut job, "launch 50");
+    let captured = capture.stop();
+    assert!(captured.trace()["warpwatch"]["dropped_records"].as_u64() >= Some(1));
+    assert!(captured.log.contains("totals are too low"), "{}", captured.log);
     job.finish();
 }
 
