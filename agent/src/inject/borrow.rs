@@ -77,7 +77,10 @@ impl Borrower<'_> {
         if !status.is_alive() {
             return Err(InjectError::Gone);
         }
-        if call.and_then(|call| call.short_write(state.registers.ax)).is_some_and(|file| {
+        // `syscall` leaves its return address in `cx`. A call that the kernel has already wound back
+        // to restart has its own number in `ax`, which is no count of bytes.
+        let returning = call.filter(|_| state.registers.cx == state.registers.ip);
+        if returning.and_then(|call| call.short_write(state.registers.ax)).is_some_and(|file| {
             self.blocks(tracee.tid, file)
                 && safe_point::own_stack(self.job, &state, ROOM_TO_FINISH).is_some()
         }) {
