@@ -126,6 +126,10 @@ fn a_write_that_a_stop_cuts_short_is_finished() {
         wait_for_call(job.pid, libc::SYS_write);
         assert!(matches!(borrower.try_thread(job.pid), Ok(Outcome::Unsafe(_))));
     }
+    // Some of these find the write just wound back to restart, with its number in place of a count.
+    for _ in 0..3000 {
+        assert!(matches!(borrower.try_thread(job.pid), Ok(Outcome::Unsafe(_))));
+    }
     end(writer);
 }
 
